@@ -48,8 +48,8 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def embed(self, view):
-        return self(*self.inputs(view))
+        return self(*self.inputs(view)).numpy()
 
-    def trainer(self, views, rng):
+    def trainer(self, views):
         (inputs,) = map(self.inputs, views)
-        return lambda rows: self(*inputs)[rows]
+        return lambda rows, seed: lambda part: self(*inputs)[rows[part]]

@@ -36,11 +36,23 @@ def test_a_block_is_dealt_as_in_the_whole():
     np.testing.assert_array_equal(block, whole[10:30, 5:])
 
 
+@pytest.mark.parametrize("count", [1, 7, 200])
+def test_each_part_is_binomial(count):
+    parts = Split(1).deal(csc(np.full((400, 100), count)), np.arange(400), np.arange(100), SHARES)
+    for part, share in zip(parts, SHARES):
+        found = np.bincount(part.toarray().ravel().astype(int), minlength=count + 1) / 40_000
+        np.testing.assert_allclose(found.cumsum(), stats.binom.cdf(np.arange(count + 1), count, share), atol=0.01)
+
+
+@pytest.mark.parametrize("width", [1, 9, 16, 17, 64, 70, 129])
 @pytest.mark.parametrize("layout", ["csr", "csc"])
-def test_product_matches_scipy(layout):
-    matrix = sparse.random_array((70, 40), density=0.2, format=layout, random_state=0)
-    values = np.random.default_rng(0).normal(size=(40, 9))
+def test_product_matches_scipy(layout, width):
+    matrix = sparse.random_array((70, 40), density=0.05, format=layout, random_state=0)
+    values, base, factor = np.split(np.random.default_rng(0).normal(size=(111, width)), [40, 110])
     np.testing.assert_allclose(product(matrix, values), matrix @ values, atol=1e-5)
+    if layout == "csr":
+        found = product(matrix, values, (base, factor[0]))
+        np.testing.assert_allclose(found, matrix @ values + base * factor, atol=1e-5)
 
 
 def test_gene_head_matches_scikit_learn():
@@ -55,20 +67,20 @@ def test_gene_head_matches_scikit_learn():
         np.testing.assert_allclose(found[gene], model.coef_, atol=5e-3)
 
 
-def test_refinement_matches_its_equation():
+@pytest.mark.parametrize("n_genes", [7, 16, 23, 70])
+def test_refinement_matches_its_equation(n_genes):
     rng = np.random.default_rng(0)
     rings = [sparse.csr_array(rng.random((30, 30)) < 0.2, dtype=np.float32) for _ in range(3)]
-    shares, depth = rng.random((30, 7), dtype=np.float32), rng.uniform(1, 5, 30).astype(np.float32)
-    counts, weights, raw = (
-        rng.poisson(2, (30, 7)),
-        rng.random((5, 7), dtype=np.float32),
-        rng.random(7, dtype=np.float32),
-    )
+    shares, weights, (raw,) = np.split(rng.random((36, n_genes), dtype=np.float32), [30, 35])
+    counts, depth = rng.poisson(2, shares.shape), rng.uniform(1, 5, 30).astype(np.float32)
+    weights[2, :40] = 0
     expected = shares * depth[:, None]
     above = 1 + sum(w * term for w, term in zip(weights, [counts, counts / expected, *(r @ counts for r in rings)]))
     below = 1 + sum(w * term for w, term in zip(weights, [expected, 1, *(r @ expected for r in rings)]))
     naive = (1 - raw) * shares * above / below + raw * counts / depth[:, None]
-    refine(shares, csc(counts), depth, interleave(*rings), weights, raw)
+    evidence = np.empty_like(shares)
+    refine(shares, csc(counts), depth, interleave(*rings), weights, raw, evidence)
+    np.testing.assert_allclose(evidence, above - weights[1] * counts / expected, rtol=1e-3)
     np.testing.assert_allclose(shares, naive, rtol=1e-4)
 
 

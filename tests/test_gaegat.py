@@ -111,11 +111,13 @@ def test_each_cluster_has_its_own_autoencoder_however_tiny():
     values, labels = torch.rand(41, 12) + 1, np.repeat([0, 1, 2], [30, 10, 1])
     start, changed = Autoencoder(values.mean(0)), values.clone()
     changed[:30] += 3
-    first, second = (reconstruct_by_cluster(start, x, labels, np.random.default_rng(0)) for x in (values, changed))
+    first, second = (
+        reconstruct_by_cluster(start, x.numpy(), labels, np.random.default_rng(0)) for x in (values, changed)
+    )
     torch.testing.assert_close(first[30:], second[30:])
     for cluster in range(3):
         own = labels == cluster
-        assert (first - values)[own].square().sum() < (start(values) - values)[own].square().sum()
+        assert (torch.from_numpy(first) - values)[own].square().sum() < (start(values) - values)[own].square().sum()
 
 
 def test_iteration_is_equation_10():

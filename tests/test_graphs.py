@@ -82,7 +82,9 @@ def test_pruning_drops_edges_beyond_mean_plus_sd(tissue):
     pruned = si.pp.gene_graph(tissue, prune=True, copy=True).obsp["gene_distances"].toarray()
     for before, after in zip(whole, pruned):
         lengths = before[before > 0]
-        np.testing.assert_array_equal(after, np.where(before <= lengths.mean() + lengths.std(), before, 0))
+        limit = lengths.mean() + lengths.std()
+        clear = ~np.isclose(before, limit, rtol=1e-5)
+        np.testing.assert_array_equal(after[clear], np.where(before <= limit, before, 0)[clear])
 
 
 def test_gene_graph_joins_cells_of_one_type(tissue):

@@ -24,24 +24,26 @@ def test_operator_is_equations_4_and_5(variant, n_parameters):
         sum(weights[i] * features[walks[i, cell, t]] for i in range(4) for t in range(6)) / 6 for cell in range(10)
     ]
     assert operator.weight.numel() == n_parameters
-    torch.testing.assert_close(operator(features, features[walks[1:]].mean(2), layer=2), torch.stack(naive))
+    torch.testing.assert_close(
+        operator(features, features[walks[1:]].mean(2).transpose(0, 1), layer=2), torch.stack(naive)
+    )
 
 
 def test_sampled_walks_are_fresh_and_average_to_the_exact_network():
     rng = np.random.default_rng(0)
     graphs = [unweighted(sparse.csr_array(rng.random((40, 40)) < 0.1)) for _ in range(2)]
     view, network = View(rng.normal(size=(40, 6)).astype(np.float32), *graphs), Impeller(n_paths=3000).network(6, True)
-    batches = network.trainer([view], rng)
-    first, second = batches(np.arange(40)), batches(np.arange(40))
+    batches = network.trainer([view])
+    first, second = (batches(torch.arange(40), seed)(slice(0, 40)) for seed in (0, 5))
     assert not torch.equal(first, second)
-    torch.testing.assert_close(first, network.embed(view), atol=0.02, rtol=0)
+    np.testing.assert_allclose(first.detach(), network.embed(view), atol=0.02)
 
 
 @pytest.mark.parametrize("objective", [Multinomial, NonZeroSquares])
 def test_gradients_match_autograd(objective):
     objective, output = objective(3, np.zeros(8)), torch.randn(5, 8, requires_grad=True)
     target = torch.poisson(torch.ones(5, 8))
-    objective.loss(output, target).backward()
+    objective.loss(output, target).sum().backward()
     torch.testing.assert_close(objective.gradient(output.detach(), target), output.grad)
 
 
@@ -56,6 +58,7 @@ def test_adam_matches_torch():
         optimiser.step(0.01, 0.1)
         reference.step()
         reference.zero_grad()
+        optimiser.gradient.zero_()
     torch.testing.assert_close(ours.weight, theirs.weight, atol=1e-5, rtol=0)
 
 

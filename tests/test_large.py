@@ -16,6 +16,7 @@ from scipy import sparse
 import scimpeller as si
 from scimpeller._counts.matrix import Counts
 from scimpeller._counts.split import Split
+from scimpeller._device.memory import CPU
 from scimpeller._io.reading import read
 from scimpeller._io.values import locate
 from scimpeller._models.impeller.settings import Impeller
@@ -41,7 +42,7 @@ def test_a_lazy_layer_computes_only_what_is_asked(monkeypatch):
 
 def test_any_block_is_predicted_as_in_the_whole(tissue):
     data = read(tissue, locate(tissue, None, False), "spatial").data
-    predict = run_method(data, Impeller(max_steps=30), GeneGraph(), "molecules", 0, "cpu", False).predict
+    predict = run_method(data, Impeller(max_steps=30), GeneGraph(), "molecules", 0, CPU, False).predict
     everything, genes, cells = np.arange(120), np.array([3, 77, 119]), np.array([5, 6, 410])
     whole = predict(data.counts.columns(everything), everything)[0]
     assert_same(predict(data.counts.columns(genes), genes, cells)[0], whole[np.ix_(cells, genes)])
@@ -87,7 +88,7 @@ def test_more_than_two_billion_stored_counts():
     last = counts.columns(np.array([1023]))
     assert (last.nnz, last.indices.max()) == (counts.n_cells, counts.n_cells - 1)
     held = Split(0).test_and_rest(last, slice(0, counts.n_cells), np.array([1023]))[0]
-    assert held.nnz / last.nnz == pytest.approx(0.1, abs=0.002)
+    assert held.sum() / last.sum() == pytest.approx(0.1, abs=0.002)
 
 
 def test_a_cluster_gives_the_same_result_when_a_worker_dies(monkeypatch):

@@ -23,6 +23,7 @@ LAYERS = [
     "_evaluation",
     "_pipeline",
     "_models",
+    "_device",
     "_counts",
     "_graphs",
     "_runtime",

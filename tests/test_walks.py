@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse, stats
 
 from scimpeller._graphs.adjacency import unweighted
-from scimpeller._graphs.hops import hop_means
+from scimpeller._graphs.paths import Paths
 from scimpeller._graphs.walks import walker
 from scimpeller._runtime.workers import use_threads
 
@@ -19,9 +19,11 @@ def random_graph(n_cells, density):
 @pytest.mark.parametrize(("n_cells", "density"), [(9, 0.3), (30, 0.5)])
 def test_second_order_frequencies(p, q, n_cells, density):
     graph = random_graph(n_cells, density)
-    edges = graph.toarray() > 0
-    walks = walker(graph, p=p, q=q)(np.arange(300_000) % (n_cells - 1), 4, 0)
-    seen = np.zeros((n_cells,) * 3)
+    check_second_order(graph, walker(graph, p=p, q=q)(np.arange(300_000) % (n_cells - 1), 4, 0), p, q)
+
+
+def check_second_order(graph, walks, p, q):
+    edges, seen = graph.toarray() > 0, np.zeros((graph.shape[0],) * 3)
     np.add.at(seen, tuple(walks[1:]), 1)
     before, _, after = np.indices(seen.shape)
     weight = edges[None] * np.where(before == after, 1 / p, np.where(edges[before, after], 1, 1 / q))
@@ -44,7 +46,17 @@ def test_threads_do_not_change_the_walks():
     assert (sample(starts, 5, 8) != one).mean() > 0.4
 
 
-def test_hop_means_are_the_mean_over_walks():
+@pytest.mark.parametrize(("p", "q", "tolerance"), [(1, 1, 0.04), (0.5, 3, 0.6)])
+def test_hop_means_are_the_mean_over_walks(p, q, tolerance):
     graph, values = random_graph(12, 0.2), np.random.default_rng(0).normal(size=(12, 3)).astype(np.float32)
-    walks = walker(graph)(np.repeat(np.arange(12), 20_000), 4, 0)
-    np.testing.assert_allclose(hop_means(graph, values, 3), values[walks[1:]].reshape(3, 12, -1, 3).mean(2), atol=0.04)
+    walks = walker(graph, p=p, q=q)(np.repeat(np.arange(12), 20_000), 4, 1)
+    found = list(Paths(graph, p, q).hop_means(values, 3))
+    np.testing.assert_allclose(found, values[walks[1:]].reshape(3, 12, -1, 3).mean(2), atol=tolerance)
+
+
+@pytest.mark.parametrize("q", [1, 2])
+def test_weighted_sum_is_that_of_the_hop_means(q):
+    values, weights = np.split(np.random.default_rng(0).normal(size=(34, 21)).astype(np.float32), [30])
+    paths = Paths(random_graph(30, 0.2), q=q)
+    naive = np.einsum("sc,snc->nc", weights, [values, *paths.hop_means(values, 3)])
+    np.testing.assert_allclose(paths.weighted_sum(values, weights), naive, atol=1e-5)

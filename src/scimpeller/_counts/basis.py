@@ -1,5 +1,6 @@
 """Principal components of log counts, as far as they stand above sampling noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,11 +10,11 @@ from scipy import sparse, special
 from scimpeller._counts.matrix import with_data
 from scimpeller._graphs.adjacency import transitions
 from scimpeller._runtime.products import product
-from scimpeller._runtime.workers import run
+from scimpeller._runtime.workers import in_rows, run, spans, summed
 
 _DEPTHS = 2.0 ** np.arange(-8, 8.1, 0.5)
 _MARGIN, _MAX_OWN, _MAX_SPATIAL = 1.1, 40, 16
-_SLIGHT, _SMALL_PART = 2.5, 0.15
+_SLIGHT, _SMALL_PART, _ITERATIONS = 2.5, 0.15, 4
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,14 @@ def log_scaled(counts: sparse.csc_array, depth: np.ndarray, total: float) -> spa
 
 def smooth(spatial: sparse.csr_array, values: np.ndarray, n_steps: int = 1) -> np.ndarray:
     """The mean of a cell's values and those around it, taken `n_steps` times."""
-    mean = transitions(spatial + sparse.eye_array(len(values), dtype=np.float32, format="csr"))
+    mean = _local_mean(spatial)
     for _ in range(n_steps):
         values = product(mean, values)
     return values
+
+
+def _local_mean(spatial: sparse.csr_array) -> sparse.csr_array:
+    return transitions(spatial + sparse.eye_array(spatial.shape[0], dtype=np.float32, format="csr"))
 
 
 def fit_basis(
@@ -77,23 +82,28 @@ def fit_basis(
     candidates = candidates[detected[candidates] > 0]
     genes = np.sort(candidates[np.argsort(-excess[candidates], kind="stable")[:n_genes]])
 
-    residual = logged[:, genes].toarray(order="C")
-    residual -= product(on_grid, mean[:, genes])
-    offset = weight @ residual / len(weight)
-    residual -= offset
-    residual *= np.sqrt(weight)[:, None]
-    total = np.maximum(np.einsum("ij,ij->j", residual, residual) / len(weight), noise[genes])
+    offset = (first - at_depth @ mean)[genes]
+    baseline, logged, root = (mean[:, genes] + offset).astype(np.float32), logged[:, genes].tocsr(), np.sqrt(weight)
+    n_cells, block = len(depth), _block(len(genes))
+    residual = in_rows(
+        lambda rows: (logged[rows].toarray() - product(on_grid[rows], baseline)) * root[rows, None], n_cells, block
+    )
+    total = np.maximum(_squares(lambda rows: residual[rows], residual.shape) / n_cells, noise[genes])
     scale = (np.minimum(detected[genes] / 10, 1) / np.sqrt(total)).astype(np.float32)
-    residual *= scale
-    scrambled = residual * (2 * rng.integers(2, size=residual.shape, dtype=np.int8) - 1)
-    trend = np.linalg.qr(np.polynomial.chebyshev.chebvander(_ranks(depth), 6) * np.sqrt(weight)[:, None])[0]
+    signs = rng.integers(2, size=residual.shape, dtype=bool)
+    scrambled = in_rows(
+        lambda rows: np.multiply(residual[rows], scale, out=residual[rows]) * (1 - 2 * signs[rows].view(np.int8)),
+        n_cells,
+        block,
+    )
+    trend = np.linalg.qr(np.polynomial.chebyshev.chebvander(_ranks(depth), 6) * root[:, None])[0]
     graphs = [None] if spatial is None else [None, spatial]
     found = run(partial(_components, residual, scrambled, trend, n_components), graphs, rng.spawn(len(graphs)))
     # As in factor analysis, a gene counts by the inverse of what the components leave unexplained.
-    explained = np.square(found[0]) @ np.square(residual @ found[0]).mean(0)
+    explained = np.square(found[0]) @ np.square(_scores(residual, None, found[0])).mean(0)
     unexplained = np.maximum(1 - explained, np.maximum(noise[genes] / total, 0.02))
     loadings = np.hstack(found) * (scale / unexplained)[:, None].astype(np.float32)
-    return Basis(genes, loadings, found[0].shape[1], typical, (mean[:, genes] + offset).astype(np.float32))
+    return Basis(genes, loadings, found[0].shape[1], typical, baseline)
 
 
 def _components(
@@ -109,17 +119,20 @@ def _components(
     There are none unless one of them holds more than a `trend` with depth.
     """
     if spatial is None and n_components:
-        return leading_directions(residual, n_components, rng)[1]
-    if spatial is not None:
-        residual, scrambled = smooth(spatial, residual), smooth(spatial, scrambled)
-        trend = np.linalg.qr(smooth(spatial, trend))[0]
-    power, directions = leading_directions(residual, _MAX_OWN if spatial is None else _MAX_SPATIAL, rng)
-    total, noise_total = (max(float(np.einsum("ij,ij->i", m, m).sum()), 1e-20) for m in (residual, scrambled))
-    unexplained = np.clip((total - np.cumsum(power) + power) / noise_total, 0.05, 1)
-    edge = _MARGIN * leading_directions(scrambled, 8, rng)[0][0] * unexplained
+        return leading_directions(residual, None, n_components, rng)[1]
+    mean, most = (None, _MAX_OWN) if spatial is None else (_local_mean(spatial), _MAX_SPATIAL)
+    if mean is not None:
+        trend = np.linalg.qr(product(mean, trend))[0]
+
+    def spectrum(matrix: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
+        total = _squares(lambda rows: matrix[rows] if mean is None else product(mean[rows], matrix), matrix.shape)
+        return *leading_directions(matrix, mean, k, rng), max(float(total.sum()), 1e-20)
+
+    (power, directions, total), (noise, _, noise_total) = run(spectrum, (residual, scrambled), (most, 8), rng.spawn(2))
+    edge = _MARGIN * noise[0] * np.clip((total - np.cumsum(power) + power) / noise_total, 0.05, 1)
     n_real = np.cumprod(power > edge).sum()
     power, directions, edge = power[:n_real], directions[:, :n_real], edge[:n_real]
-    beyond = np.maximum((power - np.square(trend.T @ (residual @ directions)).sum(0)) / edge - 1, 0)
+    beyond = np.maximum((power - np.square(trend.T @ _scores(residual, mean, directions)).sum(0)) / edge - 1, 0)
     # A total is a noisy measure of depth, so even a pure trend leaves a little: that is both slight and a small part.
     only_depth = beyond.max(initial=0) < _SLIGHT and beyond.sum() < _SMALL_PART * (power / edge - 1).sum()
     return directions[:, :0] if only_depth else directions
@@ -131,15 +144,35 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def leading_directions(
-    matrix: np.ndarray, k: int, rng: np.random.Generator, n_steps: int = 4
+    matrix: np.ndarray, mean: sparse.csr_array | None, k: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Top squared singular values and right singular vectors, by subspace iteration."""
+    """Top squared singular values and right singular vectors of `matrix` or `mean @ matrix`, by subspace iteration."""
     vectors = rng.standard_normal((matrix.shape[1], min(k + 8, *matrix.shape)), dtype=np.float32)
-    for _ in range(n_steps):
-        vectors = np.linalg.qr(((matrix @ vectors).T @ matrix).T)[0]
-    scores = (matrix @ vectors).astype(float)
+
+    def back(scores: np.ndarray) -> np.ndarray:
+        scores = scores if mean is None else product(mean.T, scores)
+        return summed(lambda rows: scores[rows].T @ matrix[rows], spans(len(matrix), _block(matrix.shape[1]))).T
+
+    for _ in range(_ITERATIONS):
+        vectors = np.linalg.qr(back(_scores(matrix, mean, vectors)))[0]
+    scores = _scores(matrix, mean, vectors).astype(float)
     power, rotation = np.linalg.eigh(scores.T @ scores)
     return power[::-1][:k], (vectors @ rotation[:, ::-1][:, :k]).astype(np.float32)
+
+
+def _scores(matrix: np.ndarray, mean: sparse.csr_array | None, vectors: np.ndarray) -> np.ndarray:
+    scores = in_rows(lambda rows: matrix[rows] @ vectors, len(matrix), _block(matrix.shape[1]))
+    return scores if mean is None else product(mean, scores)
+
+
+def _squares(rows_of: Callable[[slice], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Each column's sum of squares, of a matrix that is made a block at a time."""
+    blocks = spans(shape[0], _block(shape[1]))
+    return summed(lambda rows: np.einsum("ij,ij->j", part := rows_of(rows), part).astype(float), blocks)
+
+
+def _block(n_columns: int) -> int:
+    return 2**19 // n_columns + 1
 
 
 def _depth_weights(relative_depth: np.ndarray) -> sparse.csr_array:

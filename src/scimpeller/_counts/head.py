@@ -59,7 +59,7 @@ def fit_head(
                 table, sums[panel], totals[:, panel], precision[panel], coefficients[panel], gaps
             )
 
-        run(on_panel, spans(len(chosen), 64))
+        run(on_panel, spans(len(chosen), 64 if len(chosen) > 128 else 32))
 
     by_level, fold_rows = np.argsort(totals.sum(0)), slice(len(rows) - n_cells)
     n_sampled = max(_ENTRIES // len(genes), _LEAST_ROWS)
@@ -86,20 +86,20 @@ def normaliser(
     rng: np.random.Generator,
 ) -> Normaliser:
     """At most about `max_rows` rows. Small strata stay whole; the others keep their depth and mean exactly."""
-    groups = [np.flatnonzero(stratum == code) for code in np.unique(stratum[stratum >= 0])]
-    rows, kept, means, moments = [], [], [], []
-    for group in groups:
-        weight = depth[group] / depth[group].sum()
-        mean = weight @ embedding[group]
-        means.append(mean)
-        moments.append(((embedding[group].T * weight) @ embedding[group]).ravel())
-        chosen = rng.permutation(group)[: max(-(-len(group) * max_rows // len(depth)), 32)]
-        weight = depth[chosen] / depth[chosen].sum()
-        shifted = embedding[chosen] + (mean - weight @ embedding[chosen])
-        rows.append(np.column_stack([shifted, np.log(weight * depth[group].sum())]))
-        kept.append(cells[chosen])
+    order = np.argsort(stratum, kind="stable")[(stratum < 0).sum() :]
+    groups = np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1)
+
+    def summarise(group: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        points, weight = embedding[group], depth[group] / depth[group].sum()
+        mean, moment = weight @ points, (points.T * weight) @ points
+        chosen = rng.permutation(len(group))[: max(-(-len(group) * max_rows // len(depth)), 32)]
+        points, weight = points[chosen], weight[chosen] / weight[chosen].sum()
+        shifted = np.column_stack([points + (mean - weight @ points), np.log(weight * depth[group].sum())])
+        return shifted, cells[group[chosen]], mean, moment.ravel()
+
+    rows, kept, means, moments = zip(*run(summarise, groups, rng.spawn(len(groups))))
     return Normaliser(
-        np.concatenate(rows).astype(np.float32),
+        np.concatenate(rows, dtype=np.float32),
         np.concatenate(kept),
         np.cumsum([0, *map(len, rows)]),
         np.searchsorted([batch[group[0]] for group in groups], np.arange(n_batches + 1)),

@@ -14,7 +14,8 @@ from scimpeller._runtime.products import plain
 from scimpeller._runtime.workers import run, spans
 
 _BINS, _KNOT_QUANTILE, _PRIOR_SD, _SLOPES = 48, 0.25, 0.3, (0.4, 4.0)
-_LEAST_EVIDENCE, _LOG_RATE_LIMIT = 10, np.float32(40)
+_LEAST_EVIDENCE = 10
+LOG_RATE_LIMIT, SHARE_RANGE = np.float32(40), (1e-18, 4.0)
 
 
 def rates(scores: np.ndarray, bend: np.ndarray, knot: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ def rates(scores: np.ndarray, bend: np.ndarray, knot: np.ndarray) -> np.ndarray:
 
 @kernel
 def _bent(score: Any, bend: Any, knot: Any) -> Any:
-    return min(max(score + bend * min(score - knot, np.float32(0)), -_LOG_RATE_LIMIT), _LOG_RATE_LIMIT)
+    return min(max(score + bend * min(score - knot, np.float32(0)), -LOG_RATE_LIMIT), LOG_RATE_LIMIT)
 
 
 @kernel

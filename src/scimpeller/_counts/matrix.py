@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
+from scimpeller._runtime.jit import kernel
+from scimpeller._runtime.products import plain
 from scimpeller._runtime.workers import each, is_deferred
 
 T = TypeVar("T")
@@ -110,5 +112,15 @@ def by_batch(values: np.ndarray, batch: np.ndarray, n_batches: int) -> np.ndarra
 
 def batch_sums(matrix: sparse.csc_array, batch: np.ndarray, n_batches: int) -> np.ndarray:
     """Batches x genes totals, in float64."""
-    slot = np.repeat(n_batches * np.arange(matrix.shape[1]), np.diff(matrix.indptr)) + batch[matrix.indices]
-    return np.bincount(slot, matrix.data, n_batches * matrix.shape[1]).reshape(-1, n_batches).T
+    sums = np.zeros((matrix.shape[1], n_batches))
+    _add_by_batch(*plain(matrix), batch.astype(np.int32, copy=False), sums)
+    return sums.T
+
+
+@kernel
+def _add_by_batch(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, batch: np.ndarray, sums: np.ndarray
+) -> None:
+    for gene in range(len(sums)):
+        for entry in range(np.uint64(indptr[gene]), np.uint64(indptr[gene + 1])):
+            sums[gene, np.uint32(batch[np.uint32(indices[entry])])] += data[entry]

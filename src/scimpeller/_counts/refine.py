@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from scimpeller._graphs.adjacency import second_ring
+from scimpeller._graphs.adjacency import degrees, second_ring
 from scimpeller._runtime.jit import kernel
-from scimpeller._runtime.products import plain
+from scimpeller._runtime.lanes import WIDTH, aligned, below, load, padded, prefetch, spread, store
+from scimpeller._runtime.products import AHEAD, plain
+from scimpeller._runtime.workers import spans
 
 OWN, BURST, ALIKE, NEAR, AROUND = range(5)
 N_TERMS, N_RINGS = 5, 3
@@ -42,46 +44,58 @@ def spatial_rings(spatial: sparse.csr_array | None, n_cells: int) -> tuple[spars
     return spatial, second_ring(spatial)
 
 
-def interleave(alike: sparse.csr_array, near: sparse.csr_array, around: sparse.csr_array) -> Rings:
-    order = np.arange(N_RINGS * alike.shape[0]).reshape(N_RINGS, -1).T.ravel()
-    return Rings(*plain(sparse.vstack([alike, near, around], format="csr")[order])[:2])
+def interleave(*rings: sparse.csr_array) -> Rings:
+    """From the expression graph and the two spatial rings."""
+    sizes = np.column_stack([degrees(ring) for ring in rings]).ravel()
+    kind = np.repeat(np.tile(np.arange(N_RINGS, dtype=np.int8), len(sizes) // N_RINGS), sizes)
+    indices = np.empty(len(kind), dtype=np.int32)
+    for number, ring in enumerate(rings):
+        indices[kind == number] = ring.indices
+    return Rings(np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]), indices)
 
 
 def refine(
-    shares: np.ndarray, counts: sparse.csc_array, depth: np.ndarray, rings: Rings, weights: np.ndarray, raw: np.ndarray
-) -> np.ndarray:
+    shares: np.ndarray,
+    counts: sparse.csc_array,
+    depth: np.ndarray,
+    rings: Rings,
+    weights: np.ndarray,
+    raw: np.ndarray,
+    evidence: np.ndarray | None = None,
+) -> None:
     """Refine `shares` in place, then blend in each gene's part `raw` of the observed share.
 
-    `weights` is terms x genes. Returns the numerator, which is the gamma posterior's shape over the prior's.
+    `weights` is terms x genes. `evidence` gets the numerator, which is the gamma posterior's shape over the prior's.
     """
-    pairs = np.zeros((len(shares) + 1, 2 * shares.shape[1]), dtype=np.float32)
-    _pair_up(*plain(counts), shares, depth, pairs)
-    evidence, scratch = np.empty_like(shares), np.empty(pairs.shape[1], dtype=np.float32)
-    _refine(
-        pairs,
-        depth,
-        rings.indptr,
-        rings.indices,
-        np.tile(weights, 2),
-        np.ascontiguousarray(raw),
-        scratch,
-        shares,
-        evidence,
-    )
-    return evidence
+    width = WIDTH if shares.shape[1] <= WIDTH else 2 * WIDTH
+    pairs, total = aligned(len(shares), 2 * width), aligned(1, 2 * width)[0]
+    indptr, indices, data = plain(counts)
+    evidence = shares[:0] if evidence is None else evidence
+    for genes in spans(shares.shape[1], width):
+        _pair_up(indptr[genes.start : genes.stop + 1], indices, data, shares, genes.start, depth, pairs)
+        tile, parts = padded(weights[:, genes], width), raw[genes].copy()
+        _refine(pairs, depth, rings.indptr, rings.indices, tile, parts, genes.start, total, shares, evidence)
 
 
 @kernel
 def _pair_up(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shares: np.ndarray, depth: np.ndarray, pairs: np.ndarray
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    shares: np.ndarray,
+    first: int,
+    depth: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
     """A cell's observed counts, then its expected ones, in one row, so that a neighbour costs one read."""
-    width = shares.shape[1]
+    n_genes, width = len(indptr) - 1, pairs.shape[1] // 2
     for cell in range(len(shares)):
-        expected = pairs[cell, width:]
-        for gene in range(width):
-            expected[gene] = shares[cell, gene] * depth[cell]
-    for gene in range(width):
+        for j in range(0, 2 * width, WIDTH):
+            store(pairs, 2 * width * cell + j, spread(0))
+        own, expected, size = shares[cell, first:], pairs[cell, width:], depth[cell]
+        for gene in range(n_genes):
+            expected[gene] = own[gene] * size
+    for gene in range(n_genes):
         for entry in range(indptr[gene], indptr[gene + 1]):
             if data[entry] >= 0:
                 pairs[indices[entry], gene] = data[entry]
@@ -97,30 +111,39 @@ def _refine(
     indices: np.ndarray,
     weights: np.ndarray,
     raw: np.ndarray,
+    first: int,
     total: np.ndarray,
     shares: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
-    width, one, zero = shares.shape[1], np.float32(1), np.float32(0)
-    nobody = len(shares)
+    """Up to 32 genes from `first`: a and b sum what was observed, c and d what was expected."""
+    width, one, zero = weights.shape[1], np.float32(1), np.float32(0)
+    j, k, m = width - WIDTH, width, 2 * width - WIDTH
     for cell in range(len(shares)):
-        for j in range(2 * width):
-            total[j] = one + weights[OWN, j] * pairs[cell, j]
+        at, left, right = 2 * width * cell, load(weights, OWN * width), load(weights, OWN * width + j)
+        a, b = spread(1) + left * load(pairs, at), spread(1) + right * load(pairs, at + j)
+        c, d = spread(1) + left * load(pairs, at + k), spread(1) + right * load(pairs, at + m)
         for ring in range(N_RINGS):
-            stop = indptr[N_RINGS * cell + ring + 1]
-            # Four neighbours at a time, so that their reads overlap; the last row of `pairs` pads with zeros.
-            for entry in range(indptr[N_RINGS * cell + ring], stop, 4):
-                a = np.uint32(indices[entry])
-                b = np.uint32(indices[entry + 1] if entry + 1 < stop else nobody)
-                c = np.uint32(indices[entry + 2] if entry + 2 < stop else nobody)
-                d = np.uint32(indices[entry + 3] if entry + 3 < stop else nobody)
-                for j in range(2 * width):
-                    total[j] += weights[ALIKE + ring, j] * (pairs[a, j] + pairs[b, j] + pairs[c, j] + pairs[d, j])
+            left, right = load(weights, (ALIKE + ring) * width), load(weights, (ALIKE + ring) * width + j)
+            if not below(spread(0), left + right):
+                continue
+            for entry in range(indptr[N_RINGS * cell + ring], indptr[N_RINGS * cell + ring + 1]):
+                soon = 2 * width * indices[np.uint64(min(entry + AHEAD, len(indices) - 1))]
+                for offset in (0, j, k, m):
+                    prefetch(pairs, soon + offset)
+                at = 2 * width * indices[np.uint64(entry)]
+                a, b = a + left * load(pairs, at), b + right * load(pairs, at + j)
+                c, d = c + left * load(pairs, at + k), d + right * load(pairs, at + m)
+        store(total, 0, a)
+        store(total, j, b)
+        store(total, k, c)
+        store(total, m, d)
         per_depth = one / depth[cell] if depth[cell] > 0 else zero
-        expected, below = pairs[cell, width:], total[width:]
-        for gene in range(width):
+        out, expected, beneath = shares[cell, first:], pairs[cell, width:], total[width:]
+        for gene in range(len(raw)):
             seen, own = (one if expected[gene] > 0 else zero), pairs[cell, gene] * per_depth
-            refined = shares[cell, gene] * total[gene] + weights[BURST, gene] * own
-            refined /= below[gene] + weights[BURST, gene] * seen
-            evidence[cell, gene] = total[gene]
-            shares[cell, gene] = refined + seen * raw[gene] * (own - refined)
+            refined = out[gene] * total[gene] + weights[BURST, gene] * own
+            refined /= beneath[gene] + weights[BURST, gene] * seen
+            out[gene] = refined + seen * raw[gene] * (own - refined)
+        for gene in range(len(raw) if len(evidence) else 0):
+            evidence[cell, first + gene] = total[gene]

@@ -7,10 +7,11 @@ from scipy import sparse
 
 from scimpeller._counts.refine import ALIKE, BURST, N_RINGS, N_TERMS, OWN, Rings
 from scimpeller._runtime.jit import kernel, uniform
+from scimpeller._runtime.lanes import WIDTH, below, load, lowest_bit
 from scimpeller._runtime.products import plain
 from scimpeller._runtime.workers import run
 
-_ENTRIES, _N_STEPS = 2e6, 10
+_ENTRIES, _N_STEPS, _RUN = 2e6, 10, 3 * WIDTH
 _START = np.log([0.1, 0.02, 0.003, 0.003, 0.002])
 # The rows of a table of entries.
 _HELD, _RATE, _WEIGHT, _OBSERVED, _EXPECTED = 0, 1, 2, 3, 3 + N_TERMS
@@ -57,10 +58,12 @@ def add_entries(
 
     `shares` is genes x cells, zero where not measured; `train` includes the `held` fold.
     """
-    scratch = np.zeros((3, shares.shape[1]), dtype=np.float32)
+    n_cells = shares.shape[1]
+    dice = np.random.default_rng(seed).random(2 * n_cells + 2 * _RUN, dtype=np.float32)
     _sample(
         shares, plain(train), plain(held), fold.seen_depth, fold.held_depth, fold.rings.indptr, fold.rings.indices,
-        chance.astype(np.float32), seed, scratch, entries.starts, entries.stops, entries.table,
+        chance.astype(np.float32), seed, dice, np.zeros((n_cells, 2), np.float32),
+        np.zeros((2, n_cells + _RUN), np.float32), entries.starts, entries.stops, entries.table,
     )  # fmt: skip
 
 
@@ -112,41 +115,57 @@ def _sample(
     indices: np.ndarray,
     chance: np.ndarray,
     seed: int,
+    dice: np.ndarray,
+    pairs: np.ndarray,
     scratch: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
     table: np.ndarray,
 ) -> None:
-    observed, expected, target = scratch[0], scratch[1], scratch[2]
+    """`pairs` takes each cell's observed and expected count. Each gene reads the `dice` from a place of its own."""
+    n_cells, target, probability = len(pairs), scratch[0], scratch[1]
     for gene in range(len(shares)):
-        for cell in range(len(observed)):
-            observed[cell], expected[cell], target[cell] = 0, shares[gene, cell] * seen_depth[cell], 0
-        for entry in range(train[0][gene], train[0][gene + 1]):
-            observed[train[1][entry]] = train[2][entry]
-        for entry in range(held[0][gene], held[0][gene + 1]):
-            target[held[1][entry]] = held[2][entry]
-            observed[held[1][entry]] = max(observed[held[1][entry]] - held[2][entry], 0)
-        clock = np.float32(uniform(seed, gene))
-        for cell in range(len(observed)):
-            rate = shares[gene, cell] * held_depth[cell]
-            probability = min(chance[gene] * (target[cell] + rate + np.float32(0.25) * observed[cell]), np.float32(1))
-            clock += probability
-            if clock < 1:
-                continue
-            clock -= np.float32(1)
-            at = stops[gene]
-            if expected[cell] == 0 or rate == 0 or at == starts[gene + 1]:
-                continue
-            stops[gene] += 1
-            table[_HELD, at], table[_RATE, at], table[_WEIGHT, at] = target[cell], rate, 1 / probability
-            table[_OBSERVED + OWN, at], table[_EXPECTED + OWN, at] = observed[cell], expected[cell]
-            table[_OBSERVED + BURST, at], table[_EXPECTED + BURST, at] = min(observed[cell] / expected[cell], 1e9), 1
-            for ring in range(N_RINGS):
-                above, below = np.float32(0), np.float32(0)
-                for entry in range(indptr[N_RINGS * cell + ring], indptr[N_RINGS * cell + ring + 1]):
-                    above += observed[np.uint32(indices[entry])]
-                    below += expected[np.uint32(indices[entry])]
-                table[_OBSERVED + ALIKE + ring, at], table[_EXPECTED + ALIKE + ring, at] = above, below
+        per_molecule = chance[gene]
+        for cell in range(n_cells):
+            share = shares[gene, cell]
+            pairs[cell, 0], pairs[cell, 1] = 0, share * seen_depth[cell]
+            target[cell], probability[cell] = 0, per_molecule * share * held_depth[cell]
+        for entry in range(np.uint64(train[0][gene]), np.uint64(train[0][gene + 1])):
+            at, count = np.uint32(train[1][entry]), train[2][entry]
+            pairs[at, 0] = count
+            probability[at] += np.float32(0.25) * per_molecule * count
+        for entry in range(np.uint64(held[0][gene]), np.uint64(held[0][gene + 1])):
+            at, count = np.uint32(held[1][entry]), held[2][entry]
+            target[at], pairs[at, 0] = count, max(pairs[at, 0] - count, np.float32(0))
+            probability[at] += np.float32(0.75) * per_molecule * count
+        offset = int(uniform(seed, gene) * n_cells)
+        for first in range(0, n_cells, _RUN):
+            chosen = 0
+            for j in range(0, _RUN, WIDTH):
+                chosen |= below(load(dice, offset + first + j), load(probability, first + j)) << j
+            while chosen:
+                cell, chosen = first + lowest_bit(chosen), chosen & (chosen - 1)
+                rate, observed, expected = shares[gene, cell] * held_depth[cell], pairs[cell, 0], pairs[cell, 1]
+                if expected == 0 or rate == 0 or stops[gene] == starts[gene + 1]:
+                    continue
+                row = table[:, stops[gene]]
+                stops[gene] += 1
+                row[_HELD], row[_RATE], row[_WEIGHT] = target[cell], rate, max(1 / probability[cell], 1)
+                row[_OBSERVED + OWN], row[_EXPECTED + OWN] = observed, expected
+                row[_OBSERVED + BURST], row[_EXPECTED + BURST] = min(observed / expected, 1e9), 1
+                for ring in range(N_RINGS):
+                    start, stop = indptr[N_RINGS * cell + ring], indptr[N_RINGS * cell + ring + 1]
+                    row[_OBSERVED + ALIKE + ring], row[_EXPECTED + ALIKE + ring] = _sums(pairs, indices, start, stop)
+
+
+@kernel
+def _sums(pairs: np.ndarray, indices: np.ndarray, start: int, stop: int) -> tuple[np.float32, np.float32]:
+    """A `while`, because the compiler would turn a `for` into vector code that does not pay for so few."""
+    observed, expected = np.float32(0), np.float32(0)
+    while start < stop:
+        cell, start = np.uint32(indices[np.uint64(start)]), start + 1
+        observed, expected = observed + pairs[cell, 0], expected + pairs[cell, 1]
+    return observed, expected
 
 
 @kernel
@@ -161,13 +180,13 @@ def _accumulate(
     worth: np.ndarray,
 ) -> None:
     """The Poisson log-likelihood's gradient and Fisher information in the log weights, in loops that vectorise."""
-    above, below, error, mass = scratch[N_TERMS], scratch[N_TERMS + 1], scratch[N_TERMS + 2], scratch[N_TERMS + 3]
+    above, beneath, error, mass = scratch[N_TERMS], scratch[N_TERMS + 1], scratch[N_TERMS + 2], scratch[N_TERMS + 3]
     for gene in range(len(weights)):
         for start in range(starts[gene], stops[gene], len(above)):
             size = min(len(above), stops[gene] - start)
             held, rate, weight = table[_HELD, start:], table[_RATE, start:], table[_WEIGHT, start:]
             for j in range(size):
-                above[j], below[j] = 1, 1
+                above[j], beneath[j] = 1, 1
             for term in range(N_TERMS):
                 w, observed, expected = (
                     weights[gene, term],
@@ -176,9 +195,9 @@ def _accumulate(
                 )
                 for j in range(size):
                     above[j] += w * observed[j]
-                    below[j] += w * expected[j]
+                    beneath[j] += w * expected[j]
             for j in range(size):
-                mass[j] = weight[j] * rate[j] * above[j] / below[j]
+                mass[j] = weight[j] * rate[j] * above[j] / beneath[j]
                 error[j] = weight[j] * held[j] - mass[j]
             for term in range(N_TERMS):
                 w, observed, expected = (
@@ -188,7 +207,7 @@ def _accumulate(
                 )
                 slope, first, second, third = scratch[term], np.float32(0), np.float32(0), np.float32(0)
                 for j in range(size):
-                    slope[j] = w * (observed[j] / above[j] - expected[j] / below[j])
+                    slope[j] = w * (observed[j] / above[j] - expected[j] / beneath[j])
                     first += error[j] * slope[j]
                     second += mass[j] * slope[j] * slope[j]
                     third += mass[j] * slope[j] * slope[j] * weight[j]

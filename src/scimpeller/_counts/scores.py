@@ -8,7 +8,7 @@ from scipy import sparse
 
 from scimpeller._counts.matrix import batch_sums, by_batch, with_data
 from scimpeller._runtime.products import product
-from scimpeller._runtime.workers import run
+from scimpeller._runtime.workers import run, spans, summed
 
 _RECURS = 3.0
 _NULL_DRAWS = 4000
@@ -41,10 +41,11 @@ class Targets:
 
 def whitening(embedding: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and matrix that give the embedding unit covariance over molecules."""
-    rows, weight = embedding.reshape(-1, embedding.shape[-1]).astype(float), depth.ravel() / depth.sum(dtype=float)
-    mean = weight @ rows
-    rows -= mean
-    variance, directions = np.linalg.eigh((rows.T * weight) @ rows)
+    rows, weight = embedding.reshape(-1, embedding.shape[-1]), depth.ravel() / depth.sum(dtype=float)
+    blocks = spans(len(rows), 4096)
+    mean = summed(lambda part: weight[part] @ rows[part], blocks)
+    scatter = summed(lambda part: ((centred := rows[part] - mean).T * weight[part]) @ centred, blocks)
+    variance, directions = np.linalg.eigh(scatter)
     scale = np.where(variance > 1e-6 * variance[-1] + 1e-12, 1 / np.sqrt(np.maximum(variance, 1e-12)), 0)
     return mean.astype(np.float32), (directions * scale).astype(np.float32)
 

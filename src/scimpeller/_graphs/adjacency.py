@@ -3,11 +3,13 @@
 import numpy as np
 from scipy import sparse
 
+from scimpeller._runtime.workers import run, spans
+
 
 def from_table(neighbors: np.ndarray, weights: np.ndarray | None = None) -> sparse.csr_array:
     """The graph in which cell i points to `neighbors[i]`; -1 stands for no neighbour."""
     present = neighbors >= 0
-    indptr = np.concatenate([[0], np.cumsum(present.sum(1))])
+    indptr = np.concatenate([[0], np.cumsum(present.sum(1))]).astype(np.int32 if present.size < 2**31 else np.int64)
     data = np.ones(indptr[-1], np.float32) if weights is None else weights[present]
     graph = sparse.csr_array((data, neighbors[present], indptr), shape=(len(neighbors),) * 2)
     graph.sort_indices()
@@ -42,6 +44,16 @@ def induced(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
     return graph if len(cells) == graph.shape[0] else graph[cells][:, cells]
 
 
+def side_by_side(graphs: list[sparse.csr_array]) -> sparse.csr_array:
+    """One graph, with the cells numbered graph after graph."""
+    if len(graphs) == 1:
+        return graphs[0]
+    starts = np.cumsum([0, *(graph.shape[0] for graph in graphs)]).tolist()
+    indices = np.concatenate([graph.indices + start for graph, start in zip(graphs, starts)])
+    indptr = np.cumsum(np.concatenate([[0], *map(degrees, graphs)]), dtype=indices.dtype)
+    return sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), shape=(starts[-1],) * 2)
+
+
 def second_ring(graph: sparse.csr_array, max_degree: int = 10) -> sparse.csr_array:
     """Cells two steps away and no nearer. Dense graphs are thinned first, or it would grow with degree squared."""
     degree = degrees(graph)
@@ -49,8 +61,14 @@ def second_ring(graph: sparse.csr_array, max_degree: int = 10) -> sparse.csr_arr
     thinned = graph.copy()
     thinned.data[rank % np.repeat(-(-degree // max_degree), degree) > 0] = 0
     thinned.eliminate_zeros()
-    reached = unweighted(thinned @ thinned)
-    return unweighted(reached > graph)
+    within_one = graph + sparse.eye_array(len(degree), dtype=np.float32, format="csr")
+
+    def beyond(rows: slice) -> sparse.csr_array:
+        reached = thinned[rows] @ thinned
+        reached.sort_indices()
+        return edges_of(edges_of(reached) > within_one[rows])
+
+    return sparse.vstack(run(beyond, spans(len(degree), 2**14)), format="csr")
 
 
 def edges_of(distances: sparse.csr_array) -> sparse.csr_array:

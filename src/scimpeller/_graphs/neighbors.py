@@ -1,15 +1,43 @@
 """Nearest neighbours in expression (Impeller, eq. 2): exact for small data, by an inverted index for large."""
 
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 
 from scimpeller._graphs.partition import centres, closest
 from scimpeller._runtime.jit import kernel
+from scimpeller._runtime.lanes import WIDTH, aligned, below, load, lowest_bit, spread, store
 from scimpeller._runtime.workers import run, spans
 
 EXACT_UP_TO = 4096
-_LIST_SIZE, _MAX_LISTS = 128, 4096
+_LIST_SIZE, _MAX_LISTS, _PAGE = 128, 4096, 2 * WIDTH
+
+
+@dataclass(frozen=True)
+class _Lists:
+    """Points in pages of dimensions x 32 members. List i has the pages from `bounds[i]` to `bounds[i + 1]`."""
+
+    pages: np.ndarray
+    members: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray, members: np.ndarray, member_of: np.ndarray, n_lists: int) -> "_Lists":
+        sizes, order = np.bincount(member_of, minlength=n_lists), np.argsort(member_of, kind="stable")
+        bounds = np.concatenate([[0], np.cumsum(-(-sizes // _PAGE))])
+        slots = np.full(_PAGE * bounds[-1], -1, dtype=np.int32)
+        slots[np.arange(len(order)) + np.repeat(_PAGE * bounds[:-1] - np.cumsum(sizes) + sizes, sizes)] = members[order]
+        # An empty slot is infinitely far from everything.
+        filled = np.where(slots[:, None] < 0, np.float32(np.inf), points[slots]).reshape(-1, _PAGE, points.shape[1])
+        pages = aligned(len(filled) * points.shape[1], _PAGE)
+        pages[:] = filled.transpose(0, 2, 1).reshape(-1, _PAGE)
+        return cls(pages, slots, bounds)
+
+    def search(self, queries: np.ndarray, own: np.ndarray, probes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `k` nearest members in each query's lists `probes`, besides its `own`, and their squared distances."""
+        index, squared = np.full((len(queries), k), -1, np.int32), np.full((len(queries), k), np.inf, np.float32)
+        _search(queries, own, probes, self.pages, self.members, self.bounds, aligned(1, _PAGE)[0], index, squared)
+        return index, squared
 
 
 def nearest(
@@ -20,35 +48,29 @@ def nearest(
     Where there are fewer than `k`, the index is -1. Above `EXACT_UP_TO` reference points, only the `n_probes`
     lists nearest to a point are searched.
     """
-    # The search takes four dimensions at a time.
-    points = np.ascontiguousarray(np.pad(points.astype(np.float32), ((0, 0), (0, -points.shape[1] % 4))))
-    reference = np.arange(len(points)) if reference is None else reference
-    middles, member_of = points[:1], np.zeros(len(reference), dtype=np.int64)
-    order = np.arange(len(points))
+    points, order = np.ascontiguousarray(points, dtype=np.float32), np.arange(len(points))
+    reference = order if reference is None else reference
+    middles, home = points[:1], np.zeros(len(points), dtype=np.int16)
     if len(reference) > EXACT_UP_TO:
         n_lists = min(len(reference) // _LIST_SIZE, _MAX_LISTS)
         rng = np.random.default_rng(0)
         middles = centres(points[rng.choice(reference, min(len(reference), 32 * n_lists), replace=False)], n_lists, rng)
-        home = closest(points, middles)
+        home = closest(points, middles).astype(np.int16)
         # Points of one list search the same lists, which then stay in cache.
-        member_of, order = home[reference], np.argsort(home, kind="stable")
-    members = reference[np.argsort(member_of, kind="stable")].astype(np.int32)
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(member_of, minlength=len(middles)))])
-    lists = np.concatenate([points[members[start:stop]].T.ravel() for start, stop in pairwise(bounds)])
-    index = np.full((len(points), k), -1, dtype=np.int32)
-    squared = np.full((len(points), k), np.inf, dtype=np.float32)
+        order = np.argsort(home, kind="stable")
+    lists = _Lists.of(points, reference, home[reference], len(middles))
+    guide = _Lists.of(middles, np.arange(len(middles)), np.zeros(len(middles), dtype=int), 1)
+    index, distance = np.empty((len(points), k), dtype=np.int32), np.empty((len(points), k), dtype=np.float32)
 
     def search(rows: slice) -> None:
-        queries = order[rows]
-        far = np.square(middles).sum(1) / 2 - points[queries] @ middles.T
-        probes = np.argpartition(far, min(n_probes, len(middles)) - 1, axis=1)[:, :n_probes]
-        probes = np.take_along_axis(probes, np.take_along_axis(far, probes, 1).argsort(1), 1)
-        _search(
-            points, queries, probes, lists, members, bounds, np.empty(np.diff(bounds).max(), np.float32), index, squared
-        )
+        own = order[rows]
+        queries, only_list = points[own], np.zeros((len(own), 1), dtype=np.int32)
+        probes = guide.search(queries, np.full(len(own), -1), only_list, min(n_probes, len(middles)))[0]
+        index[own], squared = lists.search(queries, own, probes, k)
+        distance[own] = np.sqrt(squared)
 
-    run(search, spans(len(points), 1024))
-    return index, np.sqrt(squared)
+    run(search, spans(len(points), 2048))
+    return index, distance
 
 
 def nearest_within(
@@ -66,36 +88,34 @@ def nearest_within(
 
 @kernel
 def _search(
-    points: np.ndarray,
     queries: np.ndarray,
+    own: np.ndarray,
     probes: np.ndarray,
-    lists: np.ndarray,
+    pages: np.ndarray,
     members: np.ndarray,
     bounds: np.ndarray,
     scratch: np.ndarray,
     index: np.ndarray,
     squared: np.ndarray,
 ) -> None:
-    """`lists` holds each list's points as dimensions x members, so that distances vectorise over members."""
-    n_dims, last = points.shape[1], index.shape[1] - 1
+    n_dims, last = queries.shape[1], index.shape[1] - 1
     for row in range(len(queries)):
-        query = queries[row]
-        worst = squared[query, last]
+        best, found = squared[row], index[row]
         for probe in probes[row]:
-            start, size = bounds[probe], bounds[probe + 1] - bounds[probe]
-            for m in range(size):
-                scratch[m] = 0
-            for dim in range(0, n_dims, 4):
-                a, b, c, d = points[query, dim], points[query, dim + 1], points[query, dim + 2], points[query, dim + 3]
-                at = start * n_dims + dim * size
-                w, x, y, z = lists[at:], lists[at + size :], lists[at + 2 * size :], lists[at + 3 * size :]
-                for m in range(size):
-                    scratch[m] += (w[m] - a) ** 2 + (x[m] - b) ** 2 + (y[m] - c) ** 2 + (z[m] - d) ** 2
-            for m in range(size):
-                if scratch[m] < worst and members[start + m] != query:
-                    slot = last
-                    while slot > 0 and squared[query, slot - 1] > scratch[m]:
-                        squared[query, slot], index[query, slot] = squared[query, slot - 1], index[query, slot - 1]
-                        slot -= 1
-                    squared[query, slot], index[query, slot] = scratch[m], members[start + m]
-                    worst = squared[query, last]
+            for page in range(bounds[probe], bounds[probe + 1]):
+                left = right = spread(0)
+                for dim in range(n_dims):
+                    at, value = _PAGE * (page * n_dims + dim), spread(queries[row, dim])
+                    a, b = load(pages, at) - value, load(pages, at + WIDTH) - value
+                    left, right = left + a * a, right + b * b
+                nearer = below(left, spread(best[last])) | below(right, spread(best[last])) << WIDTH
+                store(scratch, 0, left)
+                store(scratch, WIDTH, right)
+                while nearer:
+                    lane, nearer = lowest_bit(nearer), nearer & (nearer - 1)
+                    gap, member, slot = scratch[lane], members[_PAGE * page + lane], last
+                    if gap < best[last] and member != own[row]:
+                        while slot > 0 and best[np.uint64(slot - 1)] > gap:
+                            here, above = np.uint64(slot), np.uint64(slot - 1)
+                            best[here], found[here], slot = best[above], found[above], slot - 1
+                        best[slot], found[slot] = gap, member

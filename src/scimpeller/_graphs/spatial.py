@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from scimpeller._runtime.workers import n_threads
+from scimpeller._runtime.workers import run, spans
 
 # A lattice's neighbours lie at 1 or sqrt(2) spacings, the next ones at sqrt(3) or more.
 _REACH = 1.5
@@ -32,13 +32,13 @@ def spatial_distances(
 
 
 def edge_lengths(graph: sparse.csr_array, coordinates: np.ndarray) -> np.ndarray:
-    starts = np.repeat(coordinates, np.diff(graph.indptr), axis=0)
-    return np.linalg.norm(starts - coordinates[graph.indices], axis=1)
+    return np.sqrt(sum((np.repeat(axis, np.diff(graph.indptr)) - axis[graph.indices]) ** 2 for axis in coordinates.T))
 
 
 def others_nearby(tree: KDTree, k: int, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Distances to, and indices of, each cell's `k` nearest other cells."""
-    distance, index = tree.query(tree.data[cells], k + 1, workers=n_threads())
+    found = run(lambda part: tree.query(tree.data[cells[part]], k + 1), spans(len(cells), 2**14))
+    distance, index = map(np.concatenate, zip(*found))
     # Among repeated coordinates a cell need not come first in its own list, or be in it at all.
     own = index == cells[:, None]
     own[~own.any(1), -1] = True

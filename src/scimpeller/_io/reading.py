@@ -12,6 +12,7 @@ from scimpeller._io.graphs import Entries, check_spatial_graph, spatial_entries,
 from scimpeller._io.space import group_codes, read_space
 from scimpeller._io.values import MIN_GENES, Source, Values, read_values
 from scimpeller._pipeline.data import Data, GeneGraph
+from scimpeller._runtime.workers import begin
 
 _PUBLISHED_TOTAL = 1e4
 
@@ -43,16 +44,14 @@ def read(
     gene_graph: GeneGraph | None = None,
 ) -> Reading:
     """With `gene_graph`, the default settings, a stored gene graph is read too."""
-    graph, entries = None, {}
+    graph, entries, distances = None, {}, None
     group_codes(adata, "library_key", library_key)
     if spatial_key is not None and has_space(adata, spatial_key):
         graph = stored_spatial_graph(adata, spatial_key)
         space = read_space(adata, spatial_key, library_key, graph)
         library_key = space.library_key
         if graph is None:
-            distances = spatial_distances(space.coordinates, space.library)
-            entries = spatial_entries(space, distances, automatic=True, n_neighs=6, radius=None)
-            graph = edges_of(distances)
+            distances = begin(spatial_distances, space.coordinates, space.library)
         else:
             check_spatial_graph(graph, space)
     batch_key = batch_key or library_key
@@ -60,6 +59,9 @@ def read(
     settings, fixed = (GeneGraph(), None) if gene_graph is None else stored_gene_graph(adata, gene_graph)
 
     values = read_values(adata, source)
+    if distances is not None:
+        entries = spatial_entries(space, distances.result(), automatic=True, n_neighs=6, radius=None)
+        graph = edges_of(distances.result())
     batch = np.unique(batch[values.cells], return_inverse=True)[1].astype(np.int32)
     data = Data(
         counts=values.counts,

@@ -18,7 +18,7 @@ class Adam:
             parameter.data, parameter.grad = value.view_as(parameter), gradient.view_as(parameter)
 
     def step(self, learning_rate: float, decay: float = 0) -> None:
-        """Update the parameters, with decoupled weight `decay`, and clear their gradients."""
+        """Update the parameters, with decoupled weight `decay`. It uses up the gradient."""
         self.n_steps += 1
         first, second = self.betas
         # The tiny term keeps the moments of dead units from decaying into slow denormal numbers.
@@ -26,11 +26,10 @@ class Adam:
         self.mean.lerp_(self.gradient, 1 - first)
         self.square.mul_(second).addcmul_(self.gradient, self.gradient, value=1 - second)
         correction = (1 - second**self.n_steps) ** 0.5
-        size = torch.sqrt(self.square, out=self.gradient).add_(1e-8 * correction)
+        pace = torch.add(self.square, (1e-8 * correction) ** 2, out=self.gradient).rsqrt_()
         if decay:
             self.values.mul_(1 - learning_rate * decay)
-        self.values.addcdiv_(self.mean, size, value=-learning_rate * correction / (1 - first**self.n_steps))
-        self.gradient.zero_()
+        self.values.addcmul_(self.mean, pace, value=-learning_rate * correction / (1 - first**self.n_steps))
 
     def restart(self, values: torch.Tensor) -> None:
         """Forget all steps, and start again from `values`."""

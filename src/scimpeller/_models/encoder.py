@@ -1,6 +1,6 @@
 """What the pipeline asks of a method."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,6 +10,8 @@ import torch
 from scipy import sparse
 
 Weights = dict[str, np.ndarray]
+# From the cells of several mini-batches, and a seed, to a function that embeds a slice of them, with gradients.
+Trainer = Callable[[torch.Tensor, int], Callable[[slice], torch.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -21,21 +23,18 @@ class View:
     spatial_graph: sparse.csr_array | None
 
 
-class Network(Protocol):
-    """A torch module that embeds cells."""
+class Network(torch.nn.Module):
+    """Embeds cells."""
 
     n_outputs: int
 
-    def embed(self, view: View) -> torch.Tensor:
+    def embed(self, view: View) -> np.ndarray:
         """All cells of a view, exactly and without gradients."""
+        raise NotImplementedError
 
-    def trainer(self, views: list[View], rng: np.random.Generator) -> "Batches":
+    def trainer(self, views: list[View]) -> Trainer:
         """Mini-batch access to the cells of `views`, numbered view after view."""
-
-
-class Batches(Protocol):
-    def __call__(self, rows: np.ndarray) -> torch.Tensor:
-        """The embedding of `rows`, with gradients."""
+        raise NotImplementedError
 
 
 class Encoder(Protocol):
@@ -47,18 +46,8 @@ class Encoder(Protocol):
     @property
     def learning_rate(self) -> float: ...
 
-    def network(self, n_features: int, spatial: bool) -> torch.nn.Module:
-        """An untrained `Network`."""
-
-
-def resolve_device(device: str) -> torch.device:
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.empty(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"device={device!r} is not available ({error}). Use 'auto' or 'cpu'.") from None
-    return torch.device(device)
+    def network(self, n_features: int, spatial: bool) -> Network:
+        """An untrained network."""
 
 
 @contextmanager
@@ -94,7 +83,3 @@ def weights_of(module: torch.nn.Module) -> Weights:
 
 def load_weights(module: torch.nn.Module, weights: Weights) -> None:
     module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-
-
-def device_of(module: torch.nn.Module) -> torch.device:
-    return next(module.parameters()).device

@@ -16,7 +16,7 @@ class Objective(nn.Module):
             self.decoder.bias.copy_(torch.tensor(baseline))
 
     def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        """The summed loss."""
+        """Each row's loss."""
         raise NotImplementedError
 
     def gradient(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
@@ -32,7 +32,7 @@ class Multinomial(Objective):
     """The negative log-likelihood of molecules, given shares `softmax(output)`."""
 
     def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return -(output.log_softmax(1) * target).sum(1).sum(dtype=torch.float64)
+        return -(output.log_softmax(1) * target).sum(1)
 
     def gradient(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return output.softmax(1).mul_(target.sum(1, keepdim=True)).sub_(target)
@@ -45,7 +45,7 @@ class NonZeroSquares(Objective):
     """Impeller's eq. 7: the squared error over non-zero entries."""
 
     def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return ((output - target) * target.sign()).square().sum()
+        return ((output - target) * target.sign()).square().sum(1)
 
     def gradient(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return (output - target).mul_(target.sign()).mul_(2)

@@ -1,23 +1,26 @@
 """The training loop: a bounded number of mini-batch steps, stopped early on held-out data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import islice, pairwise
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from scimpeller._device.memory import BatchSize, by_rows, device_of, put
 from scimpeller._models.adam import Adam
-from scimpeller._models.encoder import View, device_of
+from scimpeller._models.encoder import Network, View
 from scimpeller._models.objectives import Objective
-from scimpeller._runtime.jit import kernel
+from scimpeller._models.targets import row_reader
 from scimpeller._runtime.messages import progress_bar
-from scimpeller._runtime.products import plain
-from scimpeller._runtime.workers import spans
+from scimpeller._runtime.tasks import Task
+from scimpeller._runtime.workers import begin
 
 BATCH_SIZE = 256
 _N_CHECKS, _PATIENCE, _DECAY = 6, 2, 0.2
+_STRETCH = 16  # steps whose walks are drawn together, while those before them are taken
 
 
 @dataclass(frozen=True)
@@ -31,34 +34,60 @@ class Lesson:
     cell_weights: np.ndarray | None = None
 
 
+class Best:
+    """Keeps the parameters that had the lowest held-out loss."""
+
+    def __init__(self, optimiser: Adam, patience: int) -> None:
+        self._optimiser, self._patience, self._values = optimiser, patience, optimiser.values.clone()
+        self._losses: dict[int, float] = {}
+
+    def is_past(self, step: int, loss: float) -> bool:
+        """Note the `loss` at `step`, and tell whether `patience` checks have gone by without a better one."""
+        self._losses[step] = loss
+        if loss <= min(self._losses.values()):
+            self._values.copy_(self._optimiser.values)
+            return False
+        return bool(len(self._losses) - 1 - np.nanargmin(list(self._losses.values())) >= self._patience)
+
+    def restore(self) -> dict[str, np.ndarray]:
+        """Go back to the best parameters, and return the loss at each check."""
+        self._optimiser.values.copy_(self._values)
+        return {"step": np.array(list(self._losses)), "held_out": np.array(list(self._losses.values()))}
+
+
 def train(
-    network: Any, objective: Objective, lesson: Lesson, n_steps: int, learning_rate: float, rng: np.random.Generator
+    network: Network,
+    objective: Objective,
+    lesson: Lesson,
+    n_steps: int,
+    learning_rate: float,
+    rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """Leave both modules at their best held-out loss, and return that loss at each check."""
-    device, size = device_of(network), min(BATCH_SIZE, lesson.targets.shape[0])
-    optimiser = Adam([*network.parameters(), *objective.parameters()])
-    embed, read = network.trainer(lesson.views, rng), RowReader(lesson.targets)
-    scale = lesson.targets.shape[0] / size / max(objective.size(lesson.targets.data), 1)
-    checks = np.unique(np.linspace(0, n_steps, _N_CHECKS + 1).round().astype(int))
-    losses, best = [_held_out_loss(network, objective, lesson)], optimiser.values.clone()
+    optimiser, n_rows = Adam([*network.parameters(), *objective.parameters()]), lesson.targets.shape[0]
+    scale = n_rows / min(BATCH_SIZE, n_rows) / max(objective.size(lesson.targets.data), 1)
+    checks = set(np.linspace(0, n_steps, _N_CHECKS + 1).round().astype(int))
+    best, size = Best(optimiser, _PATIENCE), BatchSize(2 * BATCH_SIZE)
+    best.is_past(0, _held_out_loss(network, objective, lesson))
     with progress_bar(n_steps, "Training") as bar:
-        for step, rows in zip(range(1, n_steps + 1), mini_batches(lesson.targets.shape[0], size, rng)):
-            output = objective.decoder(embed(rows))
-            gradient = objective.gradient(output.detach(), torch.from_numpy(read(rows)).to(device))
-            if lesson.cell_weights is not None:
-                gradient *= torch.from_numpy(lesson.cell_weights[rows % len(lesson.cell_weights), None]).to(device)
-            output.backward(gradient)
+        for step, (backward, length) in zip(range(1, n_steps + 1), _batches(network, objective, lesson, rng)):
+            accumulate(optimiser, backward, length, size)
             optimiser.gradient.mul_(scale)
             optimiser.step(learning_rate * schedule(step, n_steps), _DECAY)
             bar.update()
-            if step in checks:
-                losses.append(_held_out_loss(network, objective, lesson))
-                if losses[-1] <= min(losses):
-                    best.copy_(optimiser.values)
-                elif len(losses) - 1 - np.nanargmin(losses) >= _PATIENCE:
-                    break
-    optimiser.values.copy_(best)
-    return {"step": checks[: len(losses)], "held_out": np.array(losses)}
+            if step in checks and best.is_past(step, _held_out_loss(network, objective, lesson)):
+                break
+    return best.restore()
+
+
+def accumulate(optimiser: Adam, backward: Callable[[slice], object], length: int, size: BatchSize) -> list:
+    """One mini-batch's gradient, from `backward` on as many of its rows at a time as the memory allows."""
+
+    def from_zero(parts: list[slice]) -> list:
+        optimiser.gradient.zero_()
+        return list(map(backward, parts))
+
+    return size.attempt(from_zero, length)
 
 
 def schedule(step: int, n_steps: int) -> float:
@@ -72,29 +101,41 @@ def mini_batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[n
         yield from np.array_split(rng.permutation(n_rows), max(n_rows // size, 1))
 
 
-class RowReader:
-    """Dense rows of a CSR matrix, without the sparse copy that indexing would make first."""
+def _batches(
+    network: Network, objective: Objective, lesson: Lesson, rng: np.random.Generator
+) -> Iterator[tuple[Callable[[slice], None], int]]:
+    """For each mini-batch, a function that adds the gradient of some of its rows, and their number."""
+    device, trainer = device_of(network), network.trainer(lesson.views)
+    read, batches = row_reader(lesson.targets, device), mini_batches(lesson.targets.shape[0], BATCH_SIZE, rng)
+    weights = None if lesson.cell_weights is None else put(np.tile(lesson.cell_weights, len(lesson.views)), device)
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
-        self.arrays, self.n_columns = plain(matrix), matrix.shape[1]
+    def backward(start: int, part: slice) -> None:
+        part = slice(start + part.start, start + part.stop)
+        output = objective.decoder(embed(part))
+        gradient = objective.gradient(output.detach(), read(rows[part], index[part]))
+        output.backward(gradient if weights is None else gradient.mul_(weights[index[part], None]))
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        out = np.zeros((len(rows), self.n_columns), dtype=np.float32)
-        _fill(*self.arrays, rows, out)
-        return out
+    def draw() -> tuple[list[np.ndarray], np.ndarray, torch.Tensor, Task]:
+        stretch = list(islice(batches, _STRETCH))
+        rows = np.concatenate(stretch)
+        index = put(rows, device)
+        return stretch, rows, index, begin(trainer, index, int(rng.integers(2**62)))
+
+    coming = draw()
+    while True:
+        (stretch, rows, index, task), coming = coming, draw()
+        embed = task.result()
+        for start, stop in pairwise(np.cumsum([0, *map(len, stretch)]).tolist()):
+            yield partial(backward, start), stop - start
 
 
-@kernel
-def _fill(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(rows)):
-        for entry in range(indptr[rows[i]], indptr[rows[i] + 1]):
-            out[i, indices[entry]] = data[entry]
+def _held_out_loss(network: Network, objective: Objective, lesson: Lesson) -> float:
+    embedding, device = network.embed(lesson.stop_view), device_of(network)
+    read = row_reader(lesson.stop_targets, device)
 
+    def losses(part: slice) -> torch.Tensor:
+        rows = np.arange(part.start, part.stop)
+        return objective.loss(objective.decoder(put(embedding[part], device)), read(rows, put(rows, device)))
 
-@torch.no_grad()
-def _held_out_loss(network: Any, objective: Objective, lesson: Lesson) -> float:
-    embedding, read, total = network.embed(lesson.stop_view), RowReader(lesson.stop_targets), 0.0
-    for rows in spans(len(embedding), 256):
-        target = torch.from_numpy(read(np.arange(rows.start, rows.stop))).to(embedding.device)
-        total += float(objective.loss(objective.decoder(embedding[rows]), target))
-    return total / max(objective.size(lesson.stop_targets.data), 1)
+    total = by_rows(losses, len(embedding), objective.decoder.out_features, device).sum(dtype=float)
+    return float(total) / max(objective.size(lesson.stop_targets.data), 1)

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from scimpeller._counts.basis import smooth
 from scimpeller._counts.batches import mix_batches
+from scimpeller._runtime.workers import in_rows
 
 _NICHE_STEPS = 4
 
@@ -18,11 +19,13 @@ def presentable(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The cells' embedding, with the distances of log expression and batches mixed; and their surroundings'."""
     out = by_expression(embedding, coefficients)
-    out = mix_batches(out - out.mean(0), batch, rng)
+    out -= out.mean(0, dtype=float)
+    out = mix_batches(out, batch, rng)
     return out, None if spatial is None else smooth(spatial, out, _NICHE_STEPS)
 
 
-def by_expression(embedding: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+def by_expression(embedding: np.ndarray, coefficients: np.ndarray, most: int | None = None) -> np.ndarray:
     """The principal components of the gene head's log rates, up to one factor."""
     power, axes = np.linalg.eigh(coefficients.T @ coefficients.astype(float) + 1e-12 * np.eye(embedding.shape[1]))
-    return embedding @ (axes * np.sqrt(np.maximum(power / power[-1], 0)))[:, ::-1].astype(np.float32)
+    axes = (axes * np.sqrt(np.maximum(power / power[-1], 0)))[:, ::-1][:, :most].astype(np.float32)
+    return in_rows(lambda rows: embedding[rows] @ axes, len(embedding))

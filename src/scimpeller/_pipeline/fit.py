@@ -18,7 +18,7 @@ from scimpeller._pipeline.genes import fit_genes
 from scimpeller._pipeline.model import Embedder, Fit, Genes
 from scimpeller._pipeline.sample import Cells
 from scimpeller._pipeline.views import Lens, fit_lens
-from scimpeller._runtime.workers import run
+from scimpeller._runtime.workers import begin, run
 
 _DIRECTIONS, _DECODED_GENES, _STEPS = (32, 64), 500, (200, 1200)
 
@@ -30,35 +30,34 @@ class Trained:
     curve: dict[str, np.ndarray]
 
 
-def fit(
-    data: Data,
-    cells: Cells,
-    encoder: Encoder,
-    gene_graph: GeneGraph,
-    seed: int,
-    device: Any,
-    cell_weights: np.ndarray | None = None,
-) -> Trained:
-    """Fit to the reference `cells`, each with an optional weight in the loss."""
-    rng = np.random.default_rng(seed)
-    parts, sample = deal_sample(data, cells, Split(seed, data.whole_entries)), cells.sampled()
-    lens, views = look(parts, sample, np.flatnonzero(data.common), gene_graph, rng)
+@dataclass(frozen=True)
+class Study:
+    """The training sample, seen through its lens: for each fold from the other folds, and last from all of them."""
 
-    network: Any = encoder.network(len(lens.scale), sample.spatial_graph is not None).to(device)
+    parts: Folds
+    sample: Cells
+    lens: Lens
+    views: list[View]
+    rng: np.random.Generator
+    cell_weights: np.ndarray | None = None  # in the loss
+
+
+def fit(data: Data, study: Study, encoder: Encoder, device: Any) -> Trained:
+    parts, sample, lens, views, rng = study.parts, study.sample, study.lens, study.views, study.rng
+    network = encoder.network(len(lens.scale), sample.spatial_graph is not None).to(device)
     pooling = _decoder_genes(parts, data.common, views[-1].features)
-    targets = sparse.vstack([(fold @ pooling).tocsr() for fold in parts.folds.counts], format="csr")
+    targets = sparse.vstack(run(lambda fold: (fold @ pooling).tocsr(), parts.folds.counts), format="csr")
     total = targets.sum(0, dtype=float) + 0.5
     objective = Multinomial(network.n_outputs, np.log(total / total.sum())).to(device)
-    weights = None if cell_weights is None else cell_weights[cells.reference]
-    lesson = Lesson(views[:-1], targets, views[-1], (parts.stop @ pooling).tocsr(), weights)
+    lesson = Lesson(views[:-1], targets, views[-1], (parts.stop @ pooling).tocsr(), study.cell_weights)
     # More components above noise means more to learn.
     n_epochs = np.clip(lens.basis.n_own / 2, 3, 9)
     n_steps = encoder.max_steps or int(np.clip(n_epochs * targets.shape[0] / BATCH_SIZE, *_STEPS))
     curve = train(network, objective, lesson, n_steps, encoder.learning_rate, rng)
 
-    hidden = np.stack([network.embed(view).cpu().numpy() for view in views])
+    hidden = np.stack(run(network.embed, views))
     mean, matrix = whitening(hidden[:-1], parts.folds.depth)
-    white = (hidden - mean) @ matrix
+    white = np.stack(run(lambda view: (view - mean) @ matrix, hidden))
     rotation, recurs = vet(parts.filled(parts.folds), white[:-1], parts.filled(parts.test), white[-1:])
     # Depth alone is no reason for genes to follow each other.
     vetted = bool(recurs.any() and lens.basis.loadings.size)
@@ -68,19 +67,20 @@ def fit(
         if recurs.any()
         else rotation[:, :2]
     )
-    scored, genes, turn = fit_genes(parts, sample, views, white @ kept, vetted, data.whole_entries, rng)
+    embedding = white @ kept
+    del hidden, white
+    scored, genes, turn = fit_genes(parts, sample, views, embedding, vetted, data.whole_entries, rng)
     # The folds' views each leave one fold out, so their spread is a jackknife.
-    spread = (white[:-1] @ kept @ turn).var(0) * (len(views) - 2)
+    spread = (embedding[:-1] @ turn).var(0) * (len(views) - 2)
     noise = np.average(spread, axis=0, weights=parts.depth).astype(np.float32)
     embedder = Embedder(weights_of(network), mean, matrix @ kept @ turn, noise)
     profile = (parts.train.sum(0, dtype=float) / parts.depth.sum(dtype=float)) * data.common
     return Trained(Fit(lens, embedder, genes, profile), scored, curve)
 
 
-def look(
-    parts: Folds, sample: Cells, candidates: np.ndarray, gene_graph: GeneGraph, rng: np.random.Generator
-) -> tuple[Lens, list[View]]:
-    """The lens, and a view for each fold from the other folds; last, one from all of them."""
+def look(data: Data, cells: Cells, gene_graph: GeneGraph, seed: int) -> Study:
+    parts, sample = deal_sample(data, cells, Split(seed, data.whole_entries)), cells.sampled()
+    candidates, rng = np.flatnonzero(data.common), np.random.default_rng(seed)
     basis = fit_basis(
         parts.train, parts.depth, candidates, sample.spatial_graph, gene_graph.n_top_genes, gene_graph.n_pcs, rng
     )
@@ -92,7 +92,8 @@ def look(
         depth = np.maximum(parts.depth - held_depth, 0)
         return lens.view(basis.project(inputs - fold[:, basis.genes], depth), depth, sample)[0]
 
-    return lens, [*run(without, parts.folds.counts, parts.folds.depth), lens.view(whole, parts.depth, sample)[0]]
+    last = begin(lens.view, whole, parts.depth, sample)
+    return Study(parts, sample, lens, [*run(without, parts.folds.counts, parts.folds.depth), last.result()[0]], rng)
 
 
 def _decoder_genes(parts: Folds, common: np.ndarray, features: np.ndarray) -> sparse.csc_array:

@@ -58,7 +58,7 @@ def deal_sample(data: Data, cells: Cells, split: Split) -> Folds:
         return [test, stop, total_of(folds), *folds]
 
     panels = run(deal, spans(data.n_genes, max(data.n_genes * 2**18 // max(counts.nnz, 1), 1)))
-    test, stop, train, *folds = (sparse.hstack(part, format="csc") for part in zip(*panels))
+    test, stop, train, *folds = run(lambda part: sparse.hstack(part, format="csc"), zip(*panels))
     common = data.common.astype(np.float32)
     whole = counts @ common
 

@@ -11,6 +11,7 @@ from scimpeller._counts.basis import fit_basis
 from scimpeller._counts.ltmg import fit_mixtures
 from scimpeller._counts.matrix import measured
 from scimpeller._counts.split import TEST, Split
+from scimpeller._device.memory import device_of, fetch, put
 from scimpeller._graphs.adjacency import from_table, transitions
 from scimpeller._graphs.neighbors import nearest
 from scimpeller._graphs.prune import prune
@@ -57,7 +58,9 @@ def as_published(data: Data, settings: Gaegat, seed: int, device: Any) -> Outcom
     by_cell = cell_weights(stages.structure.graph, stages.structure.labels, settings)
     with torch_threads(n_threads()):
         model, curve = fit_imputation(stages.values, stages.weights, by_cell, settings, rng)
-    hidden = np.concatenate(list(data.counts.by_cells(_hidden, model.cpu(), stages.genes, data.log_factor)))
+    if data.counts.on_dask:  # its workers need not have the device
+        model = model.cpu()
+    hidden = np.concatenate(list(data.counts.by_cells(_hidden, model, stages.genes, data.log_factor)))
 
     # Genes outside the choice are regressed on the last hidden layer.
     seen = hidden[stages.rows].astype(float)
@@ -65,13 +68,10 @@ def as_published(data: Data, settings: Gaegat, seed: int, device: Any) -> Outcom
     gram = centred.T @ centred
     weight = np.linalg.solve(gram + (np.trace(gram) / len(gram) + 1e-6) * np.eye(len(gram)), (logged.T @ centred).T).T
     bias = logged.mean(0) - weight @ seen.mean(0)
-    weight[stages.genes], bias[stages.genes] = (
-        model.output.weight.detach().numpy(),
-        (model.output.bias + model.mean).detach().numpy(),
-    )
+    weight[stages.genes], bias[stages.genes] = fetch(model.output.weight), fetch(model.output.bias + model.mean)
 
     clustering = _for_all_cells(data, stages, settings, seed)
-    output = LinearOutput(hidden, weight.astype(np.float32), bias.astype(np.float32), data.log_factor)
+    output = LinearOutput(hidden, weight.astype(np.float32), bias.astype(np.float32), data.log_factor, device)
     return Outcome(output, clustering.embedding, curve, clustering=clustering)
 
 
@@ -88,8 +88,8 @@ def _run_stages(data: Data, settings: Gaegat, seed: int, device: Any, without: S
     logged = log_values(counts, factor)
     genes = top_genes(logged, np.flatnonzero(data.common), settings.n_top_genes)
     logged = logged[:, genes]
-    values = torch.from_numpy(logged.toarray(order="C")).to(device)
-    states = torch.from_numpy(fit_mixtures(logged).states(logged).toarray(order="C")).to(device)
+    values = put(logged.toarray(order="C"), device)
+    states = put(fit_mixtures(logged).states(logged).toarray(order="C"), device)
     weights = state_weights(states, settings.alpha)
     with torch_threads(n_threads()):
         structure = iterate(values, weights, data.batch[rows], settings, np.random.default_rng(seed))
@@ -109,7 +109,7 @@ def _for_all_cells(data: Data, stages: _Stages, settings: Gaegat, seed: int) -> 
         outside = from_table(index)
         graph = outside + sparse.csr_array((edges.data, (rows[edges.row], rows[edges.col])), shape=outside.shape)
         to_sample = transitions(outside)[:, rows]
-        latent = torch.from_numpy(product(to_sample, latent.cpu().numpy())).to(latent.device)
+        latent = product(to_sample, latent)
         embedding, labels = (
             product(to_sample, embedding),
             product(to_sample, np.eye(labels.max() + 1)[labels]).argmax(1),
@@ -121,4 +121,4 @@ def _hidden(
     block: sparse.csc_array, cells: slice, model: Autoencoder, genes: np.ndarray, log_factor: np.ndarray
 ) -> np.ndarray:
     values = log_values(measured(block[:, genes]), log_factor[cells]).toarray(order="C")
-    return in_blocks(model.hidden, torch.from_numpy(values)).numpy()
+    return in_blocks(model.hidden, values, device_of(model))

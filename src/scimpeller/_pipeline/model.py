@@ -8,6 +8,7 @@ import numpy as np
 from scimpeller._counts import link
 from scimpeller._models.encoder import Encoder, View, Weights, load_weights
 from scimpeller._pipeline.views import Lens
+from scimpeller._runtime.workers import in_rows
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,10 @@ class Embedder:
     noise: np.ndarray  # each direction's sampling variance in a cell of typical depth
 
     def embed(self, encoder: Encoder, view: View, device: Any) -> np.ndarray:
-        network: Any = encoder.network(view.features.shape[1], view.spatial_graph is not None)
+        network = encoder.network(view.features.shape[1], view.spatial_graph is not None)
         load_weights(network, self.weights)
-        return (network.to(device).embed(view).cpu().numpy() - self.mean) @ self.matrix
+        hidden = network.to(device).embed(view)
+        return in_rows(lambda rows: (hidden[rows] - self.mean) @ self.matrix, len(hidden))
 
 
 @dataclass(frozen=True)

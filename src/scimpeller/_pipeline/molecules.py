@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from scimpeller._counts.refine import spatial_rings
 from scimpeller._counts.split import Split
 from scimpeller._models.encoder import Encoder
 from scimpeller._pipeline.data import Data
@@ -15,6 +14,7 @@ from scimpeller._pipeline.outcome import Outcome
 from scimpeller._pipeline.predict import apply, normalise
 from scimpeller._pipeline.sample import Cells
 from scimpeller._pipeline.score import score
+from scimpeller._pipeline.survey import Survey
 from scimpeller._pipeline.uncertainty import calibrate
 
 
@@ -23,21 +23,21 @@ def put_to_use(
     encoder: Encoder,
     data: Data,
     cells: Cells,
+    surveys: list[Survey],
     seed: int,
     device: Any,
     uncertainty: bool = False,
     unknown: np.ndarray | None = None,
 ) -> Outcome:
-    """Genes that are `unknown` to the model keep their observed counts."""
+    """`surveys` are used up, to free their memory. Genes that are `unknown` to the model keep their observed counts."""
     model, split = trained.model, Split(seed, data.whole_entries)
     raw = np.zeros(data.n_genes, np.float32) if unknown is None else unknown.astype(np.float32)
-    rings = spatial_rings(data.spatial_graph, data.n_cells)
-    held_out = apply(replace(model, genes=trained.held_out_genes), encoder, data, cells, rings, raw, device, split)
+    held_out = apply(replace(model, genes=trained.held_out_genes), encoder, data, surveys.pop(), raw, device)
     scores = score(held_out, data, split, raw == 0)
     spread = calibrate(model, held_out, data, split) if uncertainty else None
     del held_out
 
-    applied = apply(model, encoder, data, cells, rings, np.maximum(raw, scores.fall_back), device)
+    applied = apply(model, encoder, data, surveys.pop(), np.maximum(raw, scores.fall_back), device)
     predictor = replace(normalise(applied, data), spread=spread)
     rng = np.random.default_rng(seed)
     embedding, niche = presentable(

@@ -1,29 +1,29 @@
 """From a fitted model to expected counts, for any block of cells and genes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from scimpeller._counts.intercepts import fit_factors, local_factors
+from scimpeller._counts.link import SHARE_RANGE
 from scimpeller._counts.matrix import batch_sums, measured, unmeasured
-from scimpeller._counts.refine import Rings, interleave, refine
+from scimpeller._counts.refine import Rings, refine
 from scimpeller._counts.split import Split
+from scimpeller._device.prediction import Resident, refined_shares
 from scimpeller._graphs.partition import stratify
 from scimpeller._models.encoder import Encoder
 from scimpeller._pipeline.data import Data
 from scimpeller._pipeline.embedding import by_expression
 from scimpeller._pipeline.model import Fit, Genes
-from scimpeller._pipeline.sample import Cells
-from scimpeller._pipeline.views import project_all
+from scimpeller._pipeline.survey import Survey
 from scimpeller._runtime.products import product
-from scimpeller._runtime.workers import spans
+from scimpeller._runtime.workers import in_rows, spans
 
 _STRATA, _STRATUM_SIZE, _STRATUM_DIMENSIONS = 32, 40, 12
-_SHARE_RANGE = (1e-18, 4.0)
 
 
 @dataclass(frozen=True)
@@ -37,21 +37,36 @@ class Rates:
     depth: np.ndarray
     stratum: np.ndarray  # cells of one batch and like embedding
     rings: Rings
+    resident: Resident = field(default_factory=Resident)
 
-    def shares(self, counts: sparse.csc_array, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Cells x genes molecules per unit of depth, and the refinement's evidence, from the `counts` of `genes`."""
-        shares = self.genes.rates(self.embedding, genes)
-        shares *= np.take(self.factors[:, genes], self.stratum, axis=0)
-        np.clip(shares, *_SHARE_RANGE, out=shares)
-        weights = np.ascontiguousarray(self.genes.weights[genes].T)
-        return shares, refine(shares, counts, self.depth, self.rings, weights, self.raw[genes])
+    def on(self, device: Any) -> "Rates":
+        arrays = {"embedding": self.embedding, "depth": self.depth, "stratum": self.stratum}
+        rings = {"indptr": self.rings.indptr.astype(np.int32), "indices": self.rings.indices}
+        return replace(self, resident=Resident(device, **arrays, **rings))
+
+    def shares(self, counts: sparse.csc_array, genes: np.ndarray, with_evidence: bool = False) -> list[np.ndarray]:
+        """Cells x genes molecules per unit of depth, from the `counts` of `genes`, and the refinement's evidence."""
+        head, factors, raw = self.genes, self.factors[:, genes], self.raw[genes]
+        weights = head.weights[genes].T
+        by_gene = counts, head.coefficients[genes].T, head.bend[genes], head.knot[genes], factors, weights, raw
+        if found := self.resident(partial(refined_shares, with_evidence=with_evidence), *by_gene):
+            return found
+
+        def unrefined(rows: slice) -> np.ndarray:
+            rates = head.rates(self.embedding[rows], genes)
+            rates *= np.take(factors, self.stratum[rows], axis=0)
+            return np.clip(rates, *SHARE_RANGE, out=rates)
+
+        shares = in_rows(unrefined, len(self.depth), 4096)
+        evidence = [np.empty_like(shares)] if with_evidence else []
+        refine(shares, counts, self.depth, self.rings, weights, raw, *evidence)
+        return [shares, *evidence]
 
     def around(self, cells: np.ndarray) -> tuple[np.ndarray, "Rates"]:
         """The cells that `cells` depend on, and the rates of those; right only for `cells` themselves."""
         needed, rings = self.rings.around(cells)
-        return needed, replace(
-            self, embedding=self.embedding[needed], depth=self.depth[needed], stratum=self.stratum[needed], rings=rings
-        )
+        by_cell = self.embedding[needed], self.depth[needed], self.stratum[needed]
+        return needed, Rates(self.genes, self.factors, self.raw, *by_cell, rings)
 
 
 @dataclass(frozen=True)
@@ -59,25 +74,15 @@ class Applied:
     rates: Rates
     molecules: np.ndarray  # of each gene
     mean_shares: np.ndarray  # batches x genes
+    held_depth: np.ndarray  # each cell's in the test share, if that was left out
     distances: sparse.csr_array | None  # of the gene graph
 
 
-def apply(
-    model: Fit,
-    encoder: Encoder,
-    data: Data,
-    cells: Cells,
-    spatial_rings: tuple[sparse.csr_array, sparse.csr_array],
-    raw: np.ndarray,
-    device: Any,
-    without: Split | None = None,
-) -> Applied:
-    """Embed all cells and fit the intercepts, from all molecules or `without` a split's test share."""
-    components, depth = project_all(data, model.lens.basis, without)
-    view, distances = model.lens.view(components, depth, cells)
-    del components
-    embedding, coefficients = model.embedder.embed(encoder, view, device), model.genes.coefficients
-    points = by_expression(embedding, coefficients)[:, :_STRATUM_DIMENSIONS]
+def apply(model: Fit, encoder: Encoder, data: Data, seen: Survey, raw: np.ndarray, device: Any) -> Applied:
+    """Embed all cells and fit the intercepts, from the molecules that the survey has `seen`."""
+    depth, without = seen.depth, seen.without
+    embedding, coefficients = model.embedder.embed(encoder, seen.view, device), model.genes.coefficients
+    points = by_expression(embedding, coefficients, _STRATUM_DIMENSIONS)
     stratum = stratify(points, data.batch, _STRATA, _STRATUM_SIZE, np.random.default_rng(0))
     batch = np.zeros(stratum.max() + 1, dtype=int)
     batch[stratum] = data.batch
@@ -89,9 +94,8 @@ def apply(
     follows = coefficients.any(1)
     factors[:, follows] *= local_factors(observed[:, follows], (expected * factors)[:, follows])
     mean_shares = pool @ (factors * everywhere) / np.maximum(np.bincount(data.batch, depth), 1e-9)[:, None]
-    rings = interleave(view.gene_graph, *spatial_rings)
-    rates = Rates(model.genes, factors.astype(np.float32), raw, embedding, depth, stratum, rings)
-    return Applied(rates, observed.sum(0), mean_shares, distances)
+    rates = Rates(model.genes, factors.astype(np.float32), raw, embedding, depth, stratum, seen.rings)
+    return Applied(rates.on(device), observed.sum(0), mean_shares, seen.held_depth, seen.distances)
 
 
 def _sums(
@@ -120,7 +124,7 @@ def _sums(
 
 def gene_panels(genes: np.ndarray, n_cells: int) -> list[np.ndarray]:
     """`genes` in tiles: wide enough for vector units, narrow enough for the memory."""
-    return [genes[span] for span in spans(len(genes), 64 if n_cells < 100_000 else 32 if n_cells < 500_000 else 16)]
+    return [genes[span] for span in spans(len(genes), 64 if n_cells < 30_000 else 32 if n_cells < 2_000_000 else 16)]
 
 
 @dataclass(frozen=True)
@@ -145,10 +149,12 @@ class Predictor:
         if cells is not None:
             needed, rates = rates.around(cells)
             counts, rows = counts[needed], np.searchsorted(needed, cells)
-        shares, evidence = rates.shares(counts, genes)
-        relative_sd = None if self.spread is None else self.spread(rates, genes, shares, evidence)[rows]
+        shares, *evidence = rates.shares(counts, genes, with_evidence=self.spread is not None)
+        relative_sd = None if self.spread is None else self.spread(rates, genes, shares, *evidence)[rows]
         mean, chosen = shares[rows], slice(None) if cells is None else cells
-        mean *= np.where(self.signal[genes], self.signal_scale[chosen, None], self.flat_scale[chosen, None])
+        scales, kinds = np.column_stack([self.flat_scale[chosen], self.signal_scale[chosen]]), self.signal[genes]
+        for part in spans(len(mean), 4096):
+            mean[part] *= scales[part] @ np.array([~kinds, kinds], dtype=np.float32)
         return [mean] if relative_sd is None else [mean, mean * relative_sd]
 
 

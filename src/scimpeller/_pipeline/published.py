@@ -1,15 +1,19 @@
 """The papers' objectives: a network's output is the log expression itself."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from scimpeller._counts.basis import fit_basis
 from scimpeller._counts.batches import mix_batches
 from scimpeller._counts.matrix import measured, with_data
 from scimpeller._counts.split import Split
+from scimpeller._device.memory import fetch
+from scimpeller._device.prediction import Resident
 from scimpeller._models.encoder import Encoder, View
 from scimpeller._models.objectives import NonZeroSquares
 from scimpeller._models.training import BATCH_SIZE, Lesson, train
@@ -21,18 +25,22 @@ from scimpeller._pipeline.views import fit_lens, project_all
 _STOP, _EPOCHS, _STEPS = 0.03, 50, (300, 1500)
 
 
-@dataclass(frozen=True)
 class LinearOutput:
-    """Counts from a last linear layer whose output is `log1p(counts * log_factor)`."""
+    """Counts from a last linear layer whose output is `log1p(counts * log_factor)`. `weight` is genes x units."""
 
-    hidden: np.ndarray
-    weight: np.ndarray  # genes x hidden units
-    bias: np.ndarray
-    log_factor: np.ndarray
+    def __init__(
+        self, hidden: np.ndarray, weight: np.ndarray, bias: np.ndarray, log_factor: np.ndarray, device: Any
+    ) -> None:
+        self.by_cell, self.weight, self.bias = {"hidden": hidden, "log_factor": log_factor}, weight, bias
+        self.resident = Resident(device, **self.by_cell)
 
     def __call__(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
-        logged = np.clip(self.hidden @ self.weight[genes].T + self.bias[genes], 0, 40)
-        return [np.expm1(logged) / self.log_factor[:, None]]
+        by_gene = self.weight[genes].T, self.bias[genes]
+        return self.resident(partial(_counts, torch), *by_gene) or _counts(np, *by_gene, **self.by_cell)
+
+
+def _counts(library: Any, weight: Any, bias: Any, *, hidden: Any, log_factor: Any) -> list[Any]:
+    return [library.expm1((hidden @ weight + bias).clip(0, 40)) / log_factor[:, None]]
 
 
 def log_values(counts: sparse.csc_array, log_factor: np.ndarray) -> sparse.csc_array:
@@ -56,15 +64,15 @@ def on_non_zeros(data: Data, cells: Cells, encoder: Encoder, gene_graph: GeneGra
 
     view = with_factor(lens.view(components, depth, sample)[0], factor)
     targets = log_values(seen, factor)
-    network: Any = encoder.network(view.features.shape[1], view.spatial_graph is not None).to(device)
+    network = encoder.network(view.features.shape[1], view.spatial_graph is not None).to(device)
     objective = NonZeroSquares(network.n_outputs, targets.sum(0) / np.maximum(np.diff(targets.indptr), 1)).to(device)
     lesson = Lesson([view], targets.tocsr(), view, log_values(stop, factor).tocsr())
     n_steps = encoder.max_steps or int(np.clip(_EPOCHS * len(rows) / BATCH_SIZE, *_STEPS))
     curve = train(network, objective, lesson, n_steps, encoder.learning_rate, rng)
 
     view, distances = lens.view(*project_all(data, basis), cells)
-    hidden = network.embed(with_factor(view, data.log_factor)).cpu().numpy()
-    weight, bias = (parameter.detach().cpu().numpy() for parameter in objective.decoder.parameters())
+    hidden = network.embed(with_factor(view, data.log_factor))
+    weight, bias = map(fetch, objective.decoder.parameters())
     notes = {"n_parameters": sum(p.numel() for module in (network, objective) for p in module.parameters())}
-    output = LinearOutput(hidden, weight, bias, data.log_factor)
+    output = LinearOutput(hidden, weight, bias, data.log_factor, device)
     return Outcome(output, mix_batches(hidden - hidden.mean(0), data.batch, rng), curve, distances, notes=notes)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from scimpeller._counts.matrix import measured, unmeasured
+from scimpeller._counts.matrix import measured, unmeasured, without_zeros
 from scimpeller._counts.refine import BURST, OWN
-from scimpeller._counts.split import TEST, Split
+from scimpeller._counts.split import Split
 from scimpeller._pipeline.data import Data
 from scimpeller._pipeline.predict import Applied, Rates, drop_unmeasured, gene_panels
 
@@ -46,10 +46,9 @@ def score(applied: Applied, data: Data, split: Split, scored: np.ndarray) -> Sco
         weights = rates.genes.weights.copy()
         weights[:, [OWN, BURST]] = 0
         rates = replace(rates, genes=replace(rates.genes, weights=weights))
-    held_depth = held_out_depth(data, split, rates.depth)
     by_cell, rest = np.zeros((4, data.n_cells)), []
     for tally in data.counts.by_genes(
-        _tally, gene_panels(np.flatnonzero(scored), data.n_cells), rates, split, held_depth
+        _tally, gene_panels(np.flatnonzero(scored), data.n_cells), rates, split, applied.held_depth
     ):
         by_cell += tally.by_cell
         rest.append((tally.by_gene, tally.raw, tally.blended))
@@ -74,27 +73,19 @@ def _per_molecule(nats: np.ndarray, held: np.ndarray) -> np.ndarray:
     return np.divide(nats / np.log(2), held, out=np.zeros(len(held)), where=held > 0).astype(np.float32)
 
 
-def held_out_depth(data: Data, split: Split, seen: np.ndarray) -> np.ndarray:
-    """Each cell's depth in the test share, given that in the rest."""
-    whole = np.concatenate(list(data.counts.by_cells(_depth, data.common.astype(np.float32))))
-    return split.depth(np.maximum(whole - seen, 0), TEST, whole)
-
-
-def _depth(block: sparse.csc_array, cells: slice, common: np.ndarray) -> np.ndarray:
-    return measured(block) @ common
-
-
 def _tally(counts: sparse.csc_array, genes: np.ndarray, rates: Rates, split: Split, held_depth: np.ndarray) -> _Tally:
     n_cells, n_genes = counts.shape
     held, seen = split.test_and_rest(counts, slice(0, n_cells), genes)
     shares, missing = drop_unmeasured(rates.shares(seen, genes)[0], seen), unmeasured(seen)
+    tested = np.flatnonzero(held.data > 0)
+    held, own = without_zeros(held, held.data), seen.data[tested]
     seen, per_depth = measured(seen), 1 / np.where(rates.depth > 0, rates.depth, np.inf)
     profile = (seen.sum(0) + 0.5) / np.maximum(rates.depth.sum(dtype=float) - missing.T @ rates.depth.astype(float), 1)
     profile = profile.astype(np.float32)
 
     cell, gene = held.indices, np.repeat(np.arange(n_genes), np.diff(held.indptr))
-    model, flat = np.maximum(shares[cell, gene], 1e-30), profile[gene]
-    own = (seen.toarray()[cell, gene] * per_depth[cell]).astype(np.float32)
+    model, flat = np.maximum(shares.ravel()[cell * np.int64(n_genes) + gene], 1e-30), profile[gene]
+    own = (own * per_depth[cell]).astype(np.float32)
     model_total, own_total = held_depth @ shares, seen.T @ (held_depth * per_depth)
     flat_total = profile * (held_depth.sum(dtype=float) - missing.T @ held_depth)
     to_genes = sparse.csr_array((held.data, np.arange(held.nnz), held.indptr), shape=(n_genes, held.nnz))

@@ -10,7 +10,6 @@ from scimpeller._counts.split import TEST, Split
 from scimpeller._pipeline.data import Data
 from scimpeller._pipeline.model import Fit
 from scimpeller._pipeline.predict import Applied, Rates, gene_panels
-from scimpeller._pipeline.score import held_out_depth
 
 _ENTRIES, _PRIOR_SD = 1e6, 0.5
 _COMMON = np.float32(0.01)
@@ -55,13 +54,8 @@ def calibrate(model: Fit, applied: Applied, data: Data, split: Split) -> Spread:
         return spread
     chance = _ENTRIES / max(2 * TEST * data.total.sum(), 1)
     panels = gene_panels(np.arange(data.n_genes), data.n_cells)
-    held, mean, weight, *sources = np.hstack(
-        list(
-            data.counts.by_genes(
-                _entries, panels, applied.rates, spread, split, held_out_depth(data, split, applied.rates.depth), chance
-            )
-        )
-    )
+    entries = data.counts.by_genes(_entries, panels, applied.rates, spread, split, applied.held_depth, chance)
+    held, mean, weight, *sources = np.hstack(list(entries))
 
     weight /= 1 + mean  # or a few strong genes would set the factors for all
 
@@ -86,7 +80,7 @@ def _entries(
 ) -> np.ndarray:
     """A weighted sample of entries: held-out count, its expectation, the weight and the four sources."""
     held, seen = (part.toarray() for part in split.test_and_rest(counts, slice(0, len(depth)), genes))
-    shares, evidence = rates.shares(sparse.csc_array(seen), genes)
+    shares, evidence = rates.shares(sparse.csc_array(seen), genes, with_evidence=True)
     mean = shares * depth[:, None]
     probability = np.minimum(chance * (held + mean), 1) * ~np.isnan(seen)
     chosen = np.random.default_rng([split.seed, genes[0]]).random(mean.shape, dtype=np.float32) < probability

@@ -6,8 +6,14 @@ from typing import Any
 import numba
 import numpy as np
 
-# Not "nnan": NaN marks entries that were not measured.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},  # not "nnan": NaN marks entries that were not measured
+    "_nrt": False,  # kernels allocate nothing, and counting references to each slice would slow them
+}
+GOLDEN, MIXERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+_GOLDEN, _FIRST, _SECOND = map(np.uint64, (GOLDEN, *MIXERS))
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,15 +27,15 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 @kernel
 def mix(state: np.uint64) -> np.uint64:
     """SplitMix64's finaliser: 64 random bits from a counter."""
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    state = (state ^ (state >> np.uint64(30))) * _FIRST
+    state = (state ^ (state >> np.uint64(27))) * _SECOND
     return state ^ (state >> np.uint64(31))
 
 
 @kernel
 def stream(key: int, index: int) -> np.uint64:
     """The key of the `index`-th random stream under `key`, whatever the order in which they are asked for."""
-    return mix(np.uint64(key) + (np.uint64(index) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15))
+    return mix(np.uint64(key) + (np.uint64(index) + np.uint64(1)) * _GOLDEN)
 
 
 @kernel

@@ -4,22 +4,30 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._runtime.jit import kernel
+from scimpeller._runtime.lanes import WIDTH, aligned, load, padded, prefetch, spread, store
 from scimpeller._runtime.workers import run, spans
 
+AHEAD = 32  # entries between asking memory for a row and using it
 
-def product(matrix: sparse.sparray, dense: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """`matrix @ dense` for a CSR or CSC matrix, added to `out` if that is given."""
-    dense = np.ascontiguousarray(dense, dtype=np.float32)
-    out = np.zeros((matrix.shape[0], dense.shape[1]), dtype=np.float32) if out is None else out
+
+def product(matrix: sparse.sparray, dense: np.ndarray, plus: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+    """`matrix @ dense` for a CSR or CSC matrix. For CSR, `plus` is a matrix and a factor for each column to add."""
+    n_rows, width = matrix.shape[0], dense.shape[1]
     indptr, indices, data = plain(matrix)
     if matrix.format == "csc":
-        _scatter(indptr, indices, data, dense, out)
-    elif matrix.nnz * dense.shape[1] < 2**23:
-        _gather(indptr, indices, data, dense, out)
-    else:
-        blocks = spans(len(out), len(out) // 8 + 1)
-        run(lambda rows: _gather(indptr[rows.start : rows.stop + 1], indices, data, dense, out[rows]), blocks)
-    return out
+        out = padded(np.empty((n_rows, 0), dtype=np.float32), width)
+        _scatter(indptr, indices, data, padded(dense), out)
+        return out[:, :width]
+    dense, base, factor = map(_wide_enough, (dense, *(plus or (dense[:0], np.ones(width)))))
+    out = aligned(n_rows, dense.shape[1])
+    blocks = spans(n_rows, max(2**23 * n_rows // (matrix.nnz * width + 1), 1))
+    run(lambda rows: _gather(indptr[rows.start :], indices, data, dense, base[rows], factor, out[rows]), blocks)
+    return out[:, :width]
+
+
+def _wide_enough(values: np.ndarray) -> np.ndarray:
+    values = np.atleast_2d(values)
+    return padded(values, WIDTH) if values.shape[1] < WIDTH else np.ascontiguousarray(values, dtype=np.float32)
 
 
 def plain(matrix: sparse.sparray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -32,29 +40,49 @@ def plain(matrix: sparse.sparray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @kernel
-def _gather(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, dense: np.ndarray, out: np.ndarray) -> None:
-    """Four entries at a time: rows are short, and four reads can wait for memory together."""
-    zero = np.float32(0)
+def _tile(first: int, width: int) -> tuple[int, int, int, int]:
+    """Four runs of columns from `first`. Those that would pass the end move back, and repeat some work."""
+    last = width - WIDTH
+    return min(first, last), min(first + WIDTH, last), min(first + 2 * WIDTH, last), min(first + 3 * WIDTH, last)
+
+
+@kernel
+def _gather(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    dense: np.ndarray,
+    base: np.ndarray,
+    factor: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    width = dense.shape[1]
     for row in range(len(out)):
-        last = indptr[row + 1] - 1
-        for first in range(indptr[row], last + 1, 4):
-            second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
-            a, b, c, d = (
-                np.uint32(indices[first]),
-                np.uint32(indices[second]),
-                np.uint32(indices[third]),
-                np.uint32(indices[fourth]),
-            )
-            u, v = data[first], data[second] if second > first else zero
-            w, x = data[third] if third > second else zero, data[fourth] if fourth > third else zero
-            for j in range(dense.shape[1]):
-                out[row, j] += u * dense[a, j] + v * dense[b, j] + w * dense[c, j] + x * dense[d, j]
+        own = row * width
+        for first in range(0, width, 4 * WIDTH):
+            i, j, k, m = _tile(first, width)
+            a = b = c = d = spread(0)
+            if len(base):
+                a, b = load(base, own + i) * load(factor, i), load(base, own + j) * load(factor, j)
+                c, d = load(base, own + k) * load(factor, k), load(base, own + m) * load(factor, m)
+            for entry in range(indptr[row], indptr[row + 1]):
+                soon = indices[np.uint64(min(entry + AHEAD, len(indices) - 1))] * width
+                for offset in (i, j, k, m):
+                    prefetch(dense, soon + offset)
+                at, value = indices[np.uint64(entry)] * width, spread(data[np.uint64(entry)])
+                a, b = a + value * load(dense, at + i), b + value * load(dense, at + j)
+                c, d = c + value * load(dense, at + k), d + value * load(dense, at + m)
+            store(out, own + i, a)
+            store(out, own + j, b)
+            store(out, own + k, c)
+            store(out, own + m, d)
 
 
 @kernel
 def _scatter(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, dense: np.ndarray, out: np.ndarray) -> None:
+    width = dense.shape[1]
     for column in range(len(dense)):
         for entry in range(indptr[column], indptr[column + 1]):
-            row, value = np.uint32(indices[entry]), data[entry]
-            for j in range(dense.shape[1]):
-                out[row, j] += value * dense[column, j]
+            at, value = indices[np.uint64(entry)] * width, spread(data[np.uint64(entry)])
+            for j in range(0, width, WIDTH):
+                store(out, at + j, load(out, at + j) + value * load(dense, column * width + j))

@@ -1,46 +1,56 @@
-"""Running independent tasks on threads, or on dask where their inputs live there."""
+"""Running independent tasks on the threads that a call may use."""
 
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from itertools import starmap
+from functools import partial, reduce
+from itertools import islice, starmap
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from scimpeller._runtime.tasks import Crew, Task
+
 T = TypeVar("T")
-_threads: ContextVar[int] = ContextVar("threads", default=1)
+_crew: ContextVar[Crew | None] = ContextVar("crew", default=None)
 
 
 def n_threads() -> int:
     """The number of threads that the running call may use."""
-    return _threads.get()
+    return 1 if (crew := _crew.get()) is None else crew.size
 
 
 @contextmanager
 def use_threads(n_jobs: int | None) -> Iterator[None]:
     """Run tasks on `n_jobs` threads. BLAS and OpenMP get one, since the tasks are what runs in parallel."""
-    token = _threads.set(_resolve(n_jobs))
-    try:
-        with threadpool_limits(1):
+    with threadpool_limits(1), closing(Crew(_resolve(n_jobs))) as crew:
+        token = _crew.set(crew)
+        try:
             yield
-    finally:
-        _threads.reset(token)
+        finally:
+            _crew.reset(token)
 
 
 def _resolve(n_jobs: int | None) -> int:
     cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     if n_jobs is None:
-        # scanpy's default of 1 cannot be told from a choice, and scanpy's own kernels use every core under it.
-        chosen = sys.modules["scanpy"].settings.n_jobs if "scanpy" in sys.modules else 1
-        n_jobs = cores if chosen == 1 else min(chosen, cores)
+        n_jobs = min(_scanpys_choice() or cores, cores)
     if not hasattr(n_jobs, "__index__") or n_jobs == 0:
         raise ValueError(f"n_jobs must be a positive number of threads, -1 for all cores or None, not {n_jobs!r}.")
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
+
+
+def _scanpys_choice() -> int | None:
+    if "scanpy" not in sys.modules:
+        return None
+    settings = sys.modules["scanpy"].settings
+    # From 1.13 scanpy records what was set. Before, 1 is its default, under which its own kernels use every core.
+    chosen = "n_jobs" in settings.model_fields_set if hasattr(settings, "model_fields_set") else settings.n_jobs != 1
+    return settings.n_jobs if chosen else None
 
 
 def spans(length: int, size: int) -> list[slice]:
@@ -53,22 +63,38 @@ def is_deferred(value: object) -> bool:
     return hasattr(value, "__dask_graph__") or hasattr(value, "add_done_callback")
 
 
+def begin(function: Callable[..., T], *arguments: Any, spare: bool = False) -> Task[T]:
+    """Leave `function(*arguments)` to a free thread; if it is `spare`, to one that has nothing else to do."""
+    return Task(_crew.get() or Crew(1), partial(function, *arguments), spare)
+
+
 def each(function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
     """Like `map`, on the threads in force, with few results waiting at any time."""
-    tasks = list(zip(*columns))
-    if n_threads() == 1 or len(tasks) == 1:
-        yield from starmap(function, tasks)
+    calls = list(zip(*columns))
+    if n_threads() == 1 or len(calls) == 1:
+        yield from starmap(function, calls)
         return
-    with ThreadPoolExecutor(n_threads()) as pool:
-        running: deque[Future[T]] = deque()
-        for arguments in tasks:
-            running.append(pool.submit(function, *arguments))
-            if len(running) > 2 * n_threads():
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+    tasks = (begin(function, *arguments) for arguments in calls)
+    begun = deque(islice(tasks, 3 * n_threads()))
+    while begun:
+        yield begun.popleft().result()
+        begun.extend(islice(tasks, 1))
 
 
 def run(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
     """The results of `each`, all at once."""
     return list(each(function, *columns))
+
+
+def in_rows(function: Callable[[slice], np.ndarray], n_rows: int, size: int = 2048) -> np.ndarray:
+    """`function` of each `size` rows, as one array. Small parts stay in cache, and need no large temporaries."""
+    first = function(slice(0, min(size, n_rows)))
+    out = np.empty((n_rows, *first.shape[1:]), dtype=first.dtype)
+    out[:size] = first
+    run(lambda rows: np.copyto(out[rows], function(rows)), spans(n_rows, size)[1:])
+    return out
+
+
+def summed(function: Callable[[slice], np.ndarray], blocks: list[slice]) -> np.ndarray:
+    """The sum of `function` over `blocks`, added in their order whatever the threads do."""
+    return reduce(np.add, each(function, blocks))

@@ -10,15 +10,19 @@ import pandas as pd
 from anndata import AnnData
 
 from scimpeller import __version__
+from scimpeller._counts.split import Split
+from scimpeller._device.memory import or_on_cpu, resolve_device
 from scimpeller._io.model_file import load_model, save_model
 from scimpeller._io.reading import Reading, read
 from scimpeller._io.values import locate
-from scimpeller._models.encoder import resolve_device
-from scimpeller._pipeline.methods import METHODS, Settings, default_gene_graph, train
+from scimpeller._models.encoder import torch_session
+from scimpeller._pipeline import fit as fitting
+from scimpeller._pipeline.methods import METHODS, Settings, default_gene_graph, prepare
 from scimpeller._pipeline.model import Fit
 from scimpeller._pipeline.molecules import put_to_use
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._pipeline.sample import choose_cells
+from scimpeller._pipeline.survey import survey
 from scimpeller._pipeline.transfer import transfer
 from scimpeller._runtime.checks import as_seed
 from scimpeller.tl._run import resolve_method, session
@@ -102,13 +106,19 @@ def fit(
     source, seed, where = locate(adata, layer, use_raw), as_seed(rng), resolve_device(device)
     name, resolved, spatial_key = resolve_method(adata, method, "molecules", spatial_key, settings)
     _check_unique(source.var.index)
-    with session(seed, n_jobs, progress):
+    with session(n_jobs, progress):
         reading = read(adata, source, spatial_key, library_key, batch_key, default_gene_graph(resolved, "molecules"))
         # A stored graph belongs to these cells, and could not come along.
-        trained = train(replace(reading.data, fixed_gene_graph=None), resolved, reading.gene_graph, seed, where)[0]
-    return Model(
-        name, spatial_key is not None, tuple(map(str, source.var.index[reading.values.genes])), resolved, trained.model
-    )
+        data = replace(reading.data, fixed_gene_graph=None)
+
+        def fit_on(device: Any) -> Fit:
+            with torch_session(seed):
+                study = prepare(data, resolved, reading.gene_graph, seed, device)[1]
+                return fitting.fit(data, study, resolved, device).model
+
+        fitted = or_on_cpu(fit_on, where)
+    genes = tuple(map(str, source.var.index[reading.values.genes]))
+    return Model(name, spatial_key is not None, genes, resolved, fitted)
 
 
 def apply_model(model: Model, reading: Reading, seed: int, device: Any, uncertainty: bool) -> Outcome:
@@ -120,7 +130,9 @@ def apply_model(model: Model, reading: Reading, seed: int, device: Any, uncertai
     trained = transfer(model._fit, position, listed, data.n_genes)
     unknown = ~names[values.genes].isin(model.genes)
     data = replace(data, common=data.common & ~unknown, fixed_gene_graph=None)
-    outcome = put_to_use(trained, model._settings, data, choose_cells(data, seed), seed, device, uncertainty, unknown)
+    cells = choose_cells(data, seed)
+    surveys = survey(trained.model.lens, data, cells, Split(seed, data.whole_entries))
+    outcome = put_to_use(trained, model._settings, data, cells, surveys, seed, device, uncertainty, unknown)
     notes = {"n_training_cells": 0, "unknown_genes": np.asarray(names[values.genes][unknown], dtype=object)}
     return replace(outcome, notes=outcome.notes | notes)
 

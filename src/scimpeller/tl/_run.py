@@ -7,6 +7,7 @@ from typing import Any
 
 from anndata import AnnData
 
+from scimpeller._device.memory import or_on_cpu, resolve_device
 from scimpeller._io import keys
 from scimpeller._io.containers import copy_of, is_out_of_memory
 from scimpeller._io.graphs import gene_entries, is_users
@@ -23,7 +24,7 @@ from scimpeller._io.results import (
     write,
 )
 from scimpeller._io.values import locate
-from scimpeller._models.encoder import resolve_device, torch_session
+from scimpeller._models.encoder import torch_session
 from scimpeller._pipeline.data import GeneGraph
 from scimpeller._pipeline.methods import METHODS, OBJECTIVES, Settings
 from scimpeller._pipeline.outcome import Outcome
@@ -60,10 +61,10 @@ class Shared:
 
 
 @contextmanager
-def session(seed: int, n_jobs: int | None, progress: bool | None) -> Iterator[None]:
+def session(n_jobs: int | None, progress: bool | None) -> Iterator[None]:
     token = show_progress.set(progress)
     try:
-        with torch_session(seed), use_threads(n_jobs):
+        with use_threads(n_jobs):
             yield
     finally:
         show_progress.reset(token)
@@ -110,9 +111,14 @@ def impute_with(
     if not lazy:
         check_memory(adata.n_obs, len(columns), 1 + shared.uncertainty, _SMALLER_RESULT)
 
-    with session(seed, shared.n_jobs, shared.progress):
+    with session(shared.n_jobs, shared.progress):
         reading = read(adata, source, shared.spatial_key, shared.library_key, shared.batch_key, gene_graph)
-        outcome, values = compute(reading, seed, device), reading.values
+
+        def compute_on(device: Any) -> tuple[Outcome, Any]:
+            with torch_session(seed):
+                return compute(reading, seed, device), device
+
+        (outcome, device), values = or_on_cpu(compute_on, device), reading.values
         layers = make_layers(values, outcome.predict, 1 + shared.uncertainty, columns, lazy)
 
     used = {"layer": shared.layer, "use_raw": shared.use_raw, "uncertainty": shared.uncertainty, "rng": seed}

@@ -27,8 +27,7 @@ class DotAttention(MessagePassing):
     def attention(self, features: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
         """Each edge's weight, averaged over the heads."""
         heads = self._heads(features)
-        scores = torch.cat([(heads[part[1]] * heads[part[0]]).sum(2) for part in edges.split(2**16, dim=1)])
-        return softmax(scores, edges[1], num_nodes=len(features)).mean(1)
+        return softmax((heads[edges[1]] * heads[edges[0]]).sum(2), edges[1], num_nodes=len(features)).mean(1)
 
     def _heads(self, features: torch.Tensor) -> torch.Tensor:
         return self.project(features).view(len(features), self.n_heads, -1)

@@ -1,14 +1,16 @@
 """Stage 3: the feature autoencoder (eq. 3, with the LTMG regulariser). The later autoencoders have its shape."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from scimpeller._device.memory import BatchSize, by_rows, put
 from scimpeller._models.adam import Adam
-from scimpeller._models.training import mini_batches, schedule
-from scimpeller._runtime.workers import spans
+from scimpeller._models.training import accumulate, mini_batches, schedule
 
 WIDTHS, BATCH_SIZE = (512, 128), 96
 
@@ -52,15 +54,21 @@ def descend(
     n_steps: int,
     learning_rate: float,
     rng: np.random.Generator,
-) -> Iterator[float]:
-    """Take `n_steps` on the `loss` of mini-batches of rows, giving the loss per cell after each."""
-    for step, rows in zip(range(1, n_steps + 1), mini_batches(n_cells, BATCH_SIZE, rng)):
-        value = loss(torch.from_numpy(rows).to(optimiser.values.device)) / len(rows)
+) -> Iterator[torch.Tensor]:
+    """Take `n_steps` on the summed `loss` of mini-batches of rows, giving the loss per cell after each."""
+    size = BatchSize(2 * BATCH_SIZE)
+
+    def backward(rows: torch.Tensor, part: slice) -> torch.Tensor:
+        value = loss(rows[part]) / len(rows)
         value.backward()
+        return value.detach()
+
+    for step, rows in zip(range(1, n_steps + 1), mini_batches(n_cells, BATCH_SIZE, rng)):
+        values = accumulate(optimiser, partial(backward, put(rows, optimiser.values.device)), len(rows), size)
         optimiser.step(learning_rate * schedule(step, n_steps))
-        yield value.item()
+        yield torch.stack(values).sum()
 
 
-@torch.no_grad()
-def in_blocks(function: Callable[[torch.Tensor], torch.Tensor], values: torch.Tensor) -> torch.Tensor:
-    return torch.cat([function(values[rows]) for rows in spans(len(values), 1024)])
+def in_blocks(function: Callable[[torch.Tensor], torch.Tensor], values: Any, device: torch.device) -> np.ndarray:
+    """An autoencoder's `function` of all rows of an array or tensor."""
+    return by_rows(lambda rows: function(put(values[rows], device)), len(values), WIDTHS[0], device)

@@ -3,7 +3,9 @@
 Its release 2.8 calls `torch.jit.script` on import, for layers that we do not use, and torch 2.16 has no such function.
 """
 
-from contextlib import nullcontext
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import torch
@@ -12,4 +14,17 @@ with nullcontext() if hasattr(torch.jit, "script") else patch("torch.jit.script"
     from torch_geometric.nn import GAE, GCNConv, MessagePassing
     from torch_geometric.utils import softmax
 
-__all__ = ["GAE", "GCNConv", "MessagePassing", "softmax"]
+__all__ = ["GAE", "GCNConv", "MessagePassing", "repeatable", "softmax"]
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """A GPU adds messages up in any order unless told otherwise, and the same seed would give other clusters."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(before if device.type == "cpu" else "warn")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Deterministic behavior was enabled")  # of cuBLAS on several streams
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(before)

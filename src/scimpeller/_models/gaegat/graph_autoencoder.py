@@ -5,11 +5,12 @@ import torch
 from scipy import sparse
 from torch import nn
 
+from scimpeller._device.memory import BatchSize, device_of, fetch, put
 from scimpeller._models.adam import Adam
 from scimpeller._models.gaegat.attention import DotAttention
-from scimpeller._models.gaegat.geometric import GAE, GCNConv
+from scimpeller._models.gaegat.geometric import GAE, GCNConv, repeatable
 
-WIDTHS, _LEARNING_RATE = (32, 16), 0.01
+WIDTHS, _LEARNING_RATE, _ATTENDING = (32, 16), 0.01, 8192
 
 
 class GraphEncoder(nn.Module):
@@ -29,18 +30,28 @@ class GraphEncoder(nn.Module):
         return self.second(self.first(features, edges).relu(), edges)
 
     @torch.no_grad()
-    def attention(self, features: torch.Tensor, graph: sparse.csr_array) -> sparse.csr_array:
+    def attention(self, features: np.ndarray, graph: sparse.csr_array) -> sparse.csr_array:
         """`graph` with the first layer's weight on each edge; a row sums to one."""
-        weights = np.repeat(1 / np.maximum(np.diff(graph.indptr), 1), np.diff(graph.indptr))
+        degree, device = np.diff(graph.indptr), device_of(self)
+        weights = np.repeat(1 / np.maximum(degree, 1), degree).astype(np.float32)
+
+        def fill(rows: slice) -> None:
+            entries = slice(graph.indptr[rows.start], graph.indptr[rows.stop])
+            ends = np.stack([graph.indices[entries], np.repeat(np.arange(rows.start, rows.stop), degree[rows])])
+            cells, edges = np.unique(ends.ravel(), return_inverse=True)
+            found = self.first.attention(put(features[cells], device), put(edges.reshape(2, -1), device))
+            weights[entries] = fetch(found.clamp_min(1e-12))
+
         if isinstance(self.first, DotAttention):
-            weights = self.first.attention(features, edge_index(graph, features.device)).clamp_min(1e-12).cpu().numpy()
-        return sparse.csr_array((weights.astype(np.float32), graph.indices, graph.indptr), shape=graph.shape)
+            with repeatable(device):
+                BatchSize(_ATTENDING).attempt(lambda parts: list(map(fill, parts)), len(features))
+        return sparse.csr_array((weights, graph.indices, graph.indptr), shape=graph.shape)
 
 
 def edge_index(graph: sparse.csr_array, device: torch.device) -> torch.Tensor:
     """2 x edges as (neighbour, cell), in the order of the graph's entries."""
     cells = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
-    return torch.from_numpy(np.stack([graph.indices, cells])).to(device)
+    return put(np.stack([graph.indices, cells]), device)
 
 
 class GraphAutoencoder:
@@ -54,15 +65,17 @@ class GraphAutoencoder:
         """Cross-entropy on a sample of the edges, and on as many random pairs, nearly all of which are not edges."""
         size = min(edges.shape[1], 4 * len(embedding))
         chosen, pairs = rng.integers(edges.shape[1], size=size), rng.integers(len(embedding), size=(2, size))
-        return self.model.recon_loss(embedding, edges[:, chosen], torch.from_numpy(pairs).to(edges.device))
+        return self.model.recon_loss(embedding, edges[:, put(chosen, edges.device)], put(pairs, edges.device))
 
     def fit(
         self, features: torch.Tensor, graph: sparse.csr_array, n_steps: int, rng: np.random.Generator
     ) -> np.ndarray:
         """The embedding after `n_steps` more steps."""
         edges = edge_index(graph + sparse.eye_array(graph.shape[0], format="csr"), features.device)
-        for _ in range(n_steps):
-            self.loss(self.encoder(features, edges), edges, rng).backward()
-            self.optimiser.step(_LEARNING_RATE)
-        with torch.no_grad():
-            return self.encoder(features, edges).cpu().numpy()
+        with repeatable(features.device):
+            for _ in range(n_steps):
+                self.optimiser.gradient.zero_()
+                self.loss(self.encoder(features, edges), edges, rng).backward()
+                self.optimiser.step(_LEARNING_RATE)
+            with torch.no_grad():
+                return fetch(self.encoder(features, edges))

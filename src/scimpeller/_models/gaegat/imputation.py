@@ -4,11 +4,13 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from scimpeller._device.memory import fetch
 from scimpeller._models.adam import Adam
 from scimpeller._models.gaegat.autoencoder import Autoencoder, descend, in_blocks, reconstruction_loss
 from scimpeller._models.gaegat.settings import Gaegat
+from scimpeller._models.training import Best
 
-_STEPS, _CHECK_EVERY, _PATIENCE = 400, 10, 40
+_STEPS, _CHECK_EVERY, _PATIENCE = 400, 10, 4
 _HIDDEN, _CHECKED_CELLS = 0.02, 1000
 
 
@@ -34,21 +36,17 @@ def fit_imputation(
     """
     hidden = torch.from_numpy(rng.random(values.shape, dtype=np.float32) < _HIDDEN).to(values.device) & (values > 0)
     hidden[_CHECKED_CELLS:] = False
-    truth, values = values[hidden], values * ~hidden
+    truth, values = fetch(values[hidden]), values * ~hidden
     model, cells = Autoencoder(values.mean(0)).to(values.device), torch.from_numpy(by_cell).to(values.device)
 
     def loss(rows: torch.Tensor) -> torch.Tensor:
         return imputation_loss(model, values[rows], weights[rows], cells[rows], settings.beta * len(rows) / len(values))
 
-    optimiser, n_steps, errors = Adam(model.parameters()), settings.max_steps or _STEPS, {}
-    best = optimiser.values.clone()
+    optimiser, n_steps = Adam(model.parameters()), settings.max_steps or _STEPS
+    best, checked = Best(optimiser, _PATIENCE), fetch(hidden[:_CHECKED_CELLS])
     for step, _ in enumerate(descend(optimiser, loss, len(values), n_steps, settings.learning_rate / 2, rng), start=1):
         if step % _CHECK_EVERY == 0 or step == n_steps:
-            guess = in_blocks(model, values[:_CHECKED_CELLS])[hidden[:_CHECKED_CELLS]]
-            errors[step] = float((guess - truth).square().sum()) / max(len(truth), 1)
-            if errors[step] <= min(errors.values()):
-                best.copy_(optimiser.values)
-            elif step - min(errors, key=errors.__getitem__) >= _PATIENCE:
+            guess = in_blocks(model, values[:_CHECKED_CELLS], values.device)[checked]
+            if best.is_past(step, float(np.square(guess - truth).sum()) / max(len(truth), 1)):
                 break
-    optimiser.values.copy_(best)
-    return model, {"step": np.array(list(errors)), "held_out": np.array(list(errors.values()))}
+    return model, best.restore()

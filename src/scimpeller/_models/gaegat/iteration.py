@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 from scimpeller._counts.batches import mix_batches
+from scimpeller._device.memory import put
 from scimpeller._graphs.adjacency import from_table, transitions, unweighted
 from scimpeller._graphs.neighbors import nearest
 from scimpeller._graphs.prune import prune
@@ -29,7 +30,7 @@ _FEATURE_STEPS, _GRAPH_STEPS = (120, 10), (40, 5)
 class Structure:
     """What the rounds found."""
 
-    latent: torch.Tensor
+    latent: np.ndarray
     graph: sparse.csr_array
     embedding: np.ndarray
     labels: np.ndarray
@@ -51,9 +52,9 @@ def iterate(
     values: torch.Tensor, weights: torch.Tensor, batch: np.ndarray, settings: Gaegat, rng: np.random.Generator
 ) -> Structure:
     """`values` is cells x genes on the log scale, and `weights` their weights in the feature autoencoder's loss."""
-    seed, figures = int(rng.integers(2**31)), []
-    features = Autoencoder(values.mean(0)).to(values.device)
-    optimiser, graphs = Adam(features.parameters()), GraphAutoencoder(WIDTHS[1], settings.n_heads, values.device)
+    seed, figures, device = int(rng.integers(2**31)), [], values.device
+    features = Autoencoder(values.mean(0)).to(device)
+    optimiser, graphs = Adam(features.parameters()), GraphAutoencoder(WIDTHS[1], settings.n_heads, device)
     first: Any = None
     blended: Any = None
     labels: Any = None
@@ -65,24 +66,24 @@ def iterate(
 
             rate = 2e-4 if number else 1e-3
             losses = list(descend(optimiser, loss, len(values), _FEATURE_STEPS[number > 0], rate, rng))
-            latent = in_blocks(features.encode, values)
-            latent = (latent - latent.mean(0)) / (latent.var(0).sum().sqrt() / 4 + 1e-6)
-            latent = torch.from_numpy(mix_batches(latent.cpu().numpy(), batch, rng)).to(values.device)
-            graph = from_table(prune(*nearest(latent.cpu().numpy(), settings.n_neighbors)))
+            latent = in_blocks(features.encode, values, device)
+            latent = mix_batches((latent - latent.mean(0)) / (np.sqrt(latent.var(0).sum()) / 4 + 1e-6), batch, rng)
+            graph = from_table(prune(*nearest(latent, settings.n_neighbors)))
             first = graph if first is None else first
             previous, blended = blended, blend_graphs(first, graph)
-            embedding = latent.cpu().numpy()
+            embedding = latent
             if settings.graph_autoencoder:
-                embedding = graphs.fit(latent, graph, _GRAPH_STEPS[number > 0], rng)
+                embedding = graphs.fit(put(latent, device), graph, _GRAPH_STEPS[number > 0], rng)
             if number == 0:
                 n_clusters = settings.n_clusters or cluster_count(blended, seed)
             before, labels = labels, k_means(embedding, n_clusters, seed, labels)
             agreement = np.nan if before is None else adjusted_rand_score(before, labels)
             change = np.nan if previous is None else graph_change(previous, blended)
-            figures.append((losses[-1], labels.max() + 1, agreement, change))
+            figures.append((float(losses[-1]), labels.max() + 1, agreement, change))
             bar.update()
             if agreement > SETTLED_ARI or change < SETTLED_CHANGE or number + 1 == settings.max_rounds:
                 break
-            values = reconstruct_by_cluster(features, in_blocks(features, values).relu_(), labels, rng)
+            rebuilt = in_blocks(features, values, device).clip(0)
+            values = put(reconstruct_by_cluster(features, rebuilt, labels, rng), device)
     rounds = dict(zip(("feature_loss", "n_clusters", "ari", "graph_change"), map(np.array, zip(*figures))))
     return Structure(latent, unweighted(graph), embedding, labels, graphs.encoder, rounds)

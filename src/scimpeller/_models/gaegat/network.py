@@ -1,17 +1,16 @@
 """The last autoencoder under the default objective: it predicts held-out molecules."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import nn
 
-from scimpeller._graphs.hops import hop_means
-from scimpeller._models.encoder import View, device_of
+from scimpeller._device.memory import device_of, put
+from scimpeller._device.paths import paths_on
+from scimpeller._models.encoder import Network, Trainer, View
 from scimpeller._models.gaegat.autoencoder import WIDTHS, in_blocks
 
 
-class MoleculeAutoencoder(nn.Module):
+class MoleculeAutoencoder(Network):
     """A cell's components and their mean over its cell graph -> 512 -> 128, beside a linear path."""
 
     n_outputs = WIDTHS[1]
@@ -24,13 +23,14 @@ class MoleculeAutoencoder(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.deep(inputs) + self.direct(inputs)
 
-    def _inputs(self, view: View) -> torch.Tensor:
-        around = hop_means(view.gene_graph, view.features, 1)[0]
-        return torch.from_numpy(np.hstack([view.features, around])).to(device_of(self))
+    def _inputs(self, view: View) -> np.ndarray:
+        second_step = np.repeat(np.array([[0], [1]], np.float32), view.features.shape[1], axis=1)
+        around = paths_on(device_of(self), view.gene_graph).weighted_sum(view.features, second_step)
+        return np.hstack([view.features, around])
 
-    def embed(self, view: View) -> torch.Tensor:
-        return in_blocks(self, self._inputs(view))
+    def embed(self, view: View) -> np.ndarray:
+        return in_blocks(self, self._inputs(view), device_of(self))
 
-    def trainer(self, views: list[View], rng: np.random.Generator) -> Callable[[np.ndarray], torch.Tensor]:
-        inputs = torch.cat([self._inputs(view) for view in views])
-        return lambda rows: self(inputs[rows])
+    def trainer(self, views: list[View]) -> Trainer:
+        inputs = put(np.concatenate([self._inputs(view) for view in views]), device_of(self))
+        return lambda rows, seed: lambda part: self(inputs[rows[part]])

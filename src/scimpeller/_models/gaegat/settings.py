@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from scimpeller._runtime.checks import check_integer, check_non_negative, check_positive
 
 if TYPE_CHECKING:
-    from torch import nn
+    from scimpeller._models.encoder import Network
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Gaegat:
     def resolve(cls, objective: str, **chosen: Any) -> "Gaegat":
         return cls(**chosen)
 
-    def network(self, n_features: int, spatial: bool) -> "nn.Module":
+    def network(self, n_features: int, spatial: bool) -> "Network":
         from scimpeller._models.gaegat.network import MoleculeAutoencoder
 
         return MoleculeAutoencoder(n_features)

@@ -1,23 +1,26 @@
 """Impeller's network (eq. 6)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import nn
 
-from scimpeller._graphs.hops import hop_means
-from scimpeller._graphs.walks import Walker, walker
-from scimpeller._models.encoder import View, device_of
+from scimpeller._device.memory import by_rows, device_of, empty, fetch, put
+from scimpeller._device.paths import paths_on
+from scimpeller._graphs.adjacency import side_by_side
+from scimpeller._graphs.paths import Paths
+from scimpeller._models.encoder import Network, View
 from scimpeller._models.impeller.operator import PathOperator
 from scimpeller._models.impeller.settings import Impeller
-from scimpeller._runtime.workers import run, spans
+from scimpeller._runtime.workers import run
 
 SPATIAL, GENE = 0, 1
 
 
-class PathNetwork(nn.Module):
+class PathNetwork(Network):
     r"""Residual layers $f \leftarrow f + \mathrm{ReLU}(W [op_s * f, op_g * f])$ over the graphs in use."""
 
     def __init__(self, settings: Impeller, n_features: int, spatial: bool) -> None:
@@ -27,7 +30,7 @@ class PathNetwork(nn.Module):
             settings.graphs
         ]
         n_channels = max(n_features, settings.width)
-        self.operators = nn.ModuleList(
+        self.operators: Any = nn.ModuleList(
             PathOperator(settings.operator, settings.path_length[kind], settings.n_layers, n_channels)
             for kind in self.kinds
         )
@@ -35,77 +38,90 @@ class PathNetwork(nn.Module):
         widths = [n_features] + [settings.width] * (settings.n_layers - 1)
         self.mixers = nn.ModuleList(nn.Linear(len(self.kinds) * width, settings.width) for width in widths)
 
-    def layer(self, number: int, own: torch.Tensor, hops: Sequence[torch.Tensor]) -> torch.Tensor:
-        paths = [operator(own, means, number) for operator, means in zip(self.operators, hops)]
-        return (own if number else self.lift(own)) + self.mixers[number](torch.cat(paths, dim=1)).relu()
+    def mix(self, number: int, own: torch.Tensor, operated: Sequence[torch.Tensor]) -> torch.Tensor:
+        """The rest of a layer, given each graph's path operator applied to its input."""
+        return (own if number else self.lift(own)) + self.mixers[number](torch.cat([*operated], dim=1)).relu()
 
-    def graphs(self, view: View) -> list[sparse.csr_array]:
-        return [(view.spatial_graph, view.gene_graph)[kind] for kind in self.kinds]
+    def paths(self, views: Sequence[View]) -> list[Paths]:
+        """For each graph in use, the walks within `views`, whose cells are numbered view after view."""
+        found = []
+        for kind in self.kinds:
+            graphs = [(view.spatial_graph, view.gene_graph)[kind] for view in views]
+            found.append(paths_on(device_of(self), side_by_side(graphs), self.settings.p[kind], self.settings.q[kind]))
+        return found
 
-    def hops(self, view: View, values: np.ndarray) -> list[torch.Tensor]:
-        """For each graph, the mean of `values` over all paths, at each step."""
-        length, p, q = self.settings.path_length, self.settings.p, self.settings.q
-        return [
-            torch.from_numpy(hop_means(graph, values, length[kind] - 1, p=p[kind], q=q[kind]))
-            for kind, graph in zip(self.kinds, self.graphs(view))
-        ]
+    def advance(self, number: int, paths: Sequence[Paths], values: np.ndarray) -> np.ndarray:
+        """One layer for all cells, exactly."""
+        device = device_of(self)
+        steps = [fetch(operator.steps(number, values.shape[1])) for operator in self.operators]
+        operated = run(lambda graph, weights: graph.weighted_sum(values, weights), paths, steps)
 
-    def advance(self, number: int, view: View, values: np.ndarray) -> np.ndarray:
-        """One layer for all cells of a view. Only a few blocks at a time are on the device."""
-        device, hops = device_of(self), self.hops(view, values)
-        out = np.empty((len(values), self.n_outputs), dtype=np.float32)
+        def mix(rows: slice) -> torch.Tensor:
+            return self.mix(number, put(values[rows], device), [put(part[rows], device) for part in operated])
 
-        @torch.no_grad()
-        def on_block(rows: slice) -> None:
-            own = torch.from_numpy(values[rows]).to(device)
-            out[rows] = self.layer(number, own, [means[:, rows].to(device) for means in hops]).cpu().numpy()
+        return by_rows(mix, len(values), 2 * self.n_outputs, device)
 
-        run(on_block, spans(len(values), 1024))
-        return out
-
-    def embed(self, view: View) -> torch.Tensor:
-        values = view.features
+    def embed(self, view: View) -> np.ndarray:
+        values, paths = view.features, self.paths([view])
         for number in range(self.settings.n_layers):
-            values = self.advance(number, view, values)
-        return torch.from_numpy(values).to(device_of(self))
+            values = self.advance(number, paths, values)
+        return values
 
-    def trainer(self, views: list[View], rng: np.random.Generator) -> "PathBatches":
-        return PathBatches(self, views, rng)
+    def trainer(self, views: list[View]) -> "PathBatches":
+        return PathBatches(self, views)
 
 
 class PathBatches:
     """The first layer uses exact hop means. Deeper ones draw new walks, over each cell's most recent embedding."""
 
-    def __init__(self, network: PathNetwork, views: list[View], rng: np.random.Generator) -> None:
-        self.network, self.rng, device, settings = network, rng, device_of(network), network.settings
-        self.features = torch.from_numpy(np.concatenate([view.features for view in views])).to(device)
-        self.first_hops = [
-            torch.cat(parts, 1).to(device) for parts in zip(*(network.hops(v, v.features) for v in views))
-        ]
-        joined = [sparse.block_diag(graphs, format="csr") for graphs in zip(*map(network.graphs, views))]
-        self.walkers = [
-            walker(graph, p=settings.p[kind], q=settings.q[kind]) for kind, graph in zip(network.kinds, joined)
-        ]
-        self.recent, values = [], [view.features for view in views]
-        for number in range(settings.n_layers - 1):
-            values = [network.advance(number, view, own) for view, own in zip(views, values)]
-            self.recent.append(torch.from_numpy(np.concatenate(values)).to(device))
+    def __init__(self, network: PathNetwork, views: list[View]) -> None:
+        self.network, self.device = network, device_of(network)
+        self.paths, values = network.paths(views), np.concatenate([view.features for view in views])
+        self.features = put(values, self.device)
+        self.first_hops = run(self._hop_means, network.kinds, self.paths, repeat(values))
+        self.recent = []
+        for number in range(network.settings.n_layers - 1):
+            values = network.advance(number, self.paths, values)
+            self.recent.append(put(values, self.device))
 
-    def __call__(self, rows: np.ndarray) -> torch.Tensor:
-        index = torch.from_numpy(rows).to(self.features.device)
-        own, first = self.features[index], [hops.index_select(1, index) for hops in self.first_hops]
-        hidden = self.network.layer(0, own, first)
-        paths = [
-            self._paths(kind, sample, rows).to(index.device) for kind, sample in zip(self.network.kinds, self.walkers)
-        ]
-        for number, recent in enumerate(self.recent, start=1):
-            recent.index_copy_(0, index, hidden.detach())
-            hops = [nn.functional.embedding_bag(steps, recent).view(-1, *hidden.shape) for steps in paths]
-            hidden = self.network.layer(number, hidden, hops)
-        return hidden
+    def _hop_means(self, kind: int, paths: Paths, values: np.ndarray) -> torch.Tensor:
+        """Cells x steps x channels."""
+        n_hops = self.network.settings.path_length[kind] - 1
+        table = empty((len(values), n_hops, values.shape[1]), self.device)
+        for hop, means in enumerate(paths.hop_means(values, n_hops)):
+            table[:, hop] = put(means, self.device)
+        return table
 
-    def _paths(self, kind: int, sample: Walker, rows: np.ndarray) -> torch.Tensor:
-        """(steps x cells) x paths: the cells that each bag of `embedding_bag` averages."""
+    def __call__(self, rows: torch.Tensor, seed: int) -> Callable[[slice], torch.Tensor]:
+        network = self.network
+        bags = (
+            [self._bags(kind, paths, rows, seed + kind) for kind, paths in zip(network.kinds, self.paths)]
+            if self.recent
+            else []
+        )
+
+        def embed(part: slice) -> torch.Tensor:
+            index = rows[part]
+            hidden = self.features.index_select(0, index)
+            hops = [table.index_select(0, index) for table in self.first_hops]
+            for number in range(network.settings.n_layers):
+                if number:
+                    recent = self.recent[number - 1].index_copy_(0, index, hidden.detach())
+                    hops = [_means(cells[part], recent) for cells in bags]
+                operated = [operator(hidden, means, number) for operator, means in zip(network.operators, hops)]
+                hidden = network.mix(number, hidden, operated)
+            return hidden
+
+        return embed
+
+    def _bags(self, kind: int, paths: Paths, rows: torch.Tensor, seed: int) -> torch.Tensor:
+        """Cells x steps x paths: where new walks from `rows` are at each step."""
         length, n_paths = self.network.settings.path_length[kind], self.network.settings.n_paths[kind]
-        walks = sample(np.repeat(rows, n_paths), length, int(self.rng.integers(2**62)))
-        return torch.from_numpy(walks[1:].reshape(-1, n_paths))
+        walks = put(paths.walks(rows.repeat_interleave(n_paths), length, seed), self.device)
+        return walks[1:].view(length - 1, len(rows), n_paths).transpose(0, 1).contiguous()
+
+
+def _means(bags: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    # On the CPU, only the sum has a quick kernel.
+    sums = nn.functional.embedding_bag(bags.flatten(0, 1), values, mode="sum")
+    return sums.view(*bags.shape[:2], -1).div_(bags.shape[2])

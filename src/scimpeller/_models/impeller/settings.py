@@ -8,7 +8,7 @@ import numpy as np
 from scimpeller._runtime.checks import check_choice, check_integer, check_positive
 
 if TYPE_CHECKING:
-    from torch import nn
+    from scimpeller._models.encoder import Network
 
 OPERATORS = ("global", "channels_shared", "layers_shared", "independent")
 
@@ -49,7 +49,7 @@ class Impeller:
         defaults = cls(path_length=(8, 8), n_layers=4, learning_rate=0.005) if objective == "published" else cls()
         return replace(defaults, **chosen)
 
-    def network(self, n_features: int, spatial: bool) -> "nn.Module":
+    def network(self, n_features: int, spatial: bool) -> "Network":
         from scimpeller._models.impeller.network import PathNetwork
 
         return PathNetwork(self, n_features, spatial)
