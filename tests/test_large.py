@@ -14,7 +14,7 @@ from helpers import assert_same, divergence, shares
 from scipy import sparse
 
 import scimpeller as si
-from scimpeller._counts.matrix import Counts
+from scimpeller._counts.blocks import Block, Counts
 from scimpeller._counts.split import Split
 from scimpeller._device.memory import CPU
 from scimpeller._io.reading import read
@@ -83,7 +83,7 @@ def test_cells_outside_the_sample_are_imputed_as_well(monkeypatch):
 def test_more_than_two_billion_stored_counts():
     """One block stands for many, so the total passes 2^31 without the memory."""
     block = sparse.csc_array(np.ones((2**14, 2**10), dtype=np.float32))
-    counts = Counts([block] * 130, spans(130 * 2**14, 2**14), 2**10)
+    counts = Counts([Block.of(block)] * 130, spans(130 * 2**14, 2**14), 2**10)
     assert sum(counts.by_cells(lambda block, cells: block.nnz)) > 2**31
     last = counts.columns(np.array([1023]))
     assert (last.nnz, last.indices.max()) == (counts.n_cells, counts.n_cells - 1)
@@ -94,7 +94,6 @@ def test_more_than_two_billion_stored_counts():
 def test_a_cluster_gives_the_same_result_when_a_worker_dies(monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr("scimpeller._io.containers.cell_blocks", lambda shape: spans(shape[0], 250))
-    monkeypatch.setattr("scimpeller._io.values.cell_blocks", lambda shape: spans(shape[0], 250))
     adata = si.datasets.tissue(n_cells=900, n_genes=150)
     adata.X[7] = 0
     sc.pp.normalize_total(adata)

@@ -1,83 +1,12 @@
-"""The counts, as sparse blocks of cells in memory or on dask, and the two ways of passing over them."""
+"""Small operations on compressed matrices of counts, in which a stored NaN means "not measured"."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from scimpeller._runtime.jit import kernel
 from scimpeller._runtime.products import plain
-from scimpeller._runtime.workers import each, is_deferred
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Counts:
-    """Float32 CSC blocks of consecutive cells, or dask tasks that give them. A stored NaN means "not measured".
-
-    Each block indexes its own entries, so their total may pass 2^31.
-    """
-
-    blocks: Sequence[Any]
-    cells: Sequence[slice]
-    n_genes: int
-
-    @property
-    def n_cells(self) -> int:
-        return self.cells[-1].stop
-
-    @property
-    def on_dask(self) -> bool:
-        return is_deferred(self.blocks[0])
-
-    def by_cells(self, function: Callable[..., T], *shared: Any) -> Iterator[T]:
-        """`function(block, cells, *shared)` for each block."""
-        if not self.on_dask:
-            return each(lambda block, cells: function(block, cells, *shared), self.blocks, self.cells)
-        return _on_dask(function, self.blocks, self.cells, shared)
-
-    def by_genes(self, function: Callable[..., T], panels: Sequence[np.ndarray], *shared: Any) -> Iterator[T]:
-        """`function(columns, genes, *shared)` for each panel of genes, with its columns for all cells."""
-        if not self.on_dask:
-            return each(lambda genes: function(self.columns(genes), genes, *shared), panels)
-        return _on_dask(function, [self.columns(genes) for genes in panels], panels, shared)
-
-    def columns(self, genes: np.ndarray) -> Any:
-        """All cells' counts of `genes` as CSC, or a dask task that gives them."""
-        if not self.on_dask:
-            return _stack([_cut(block, genes) for block in self.blocks])
-        from dask import delayed
-
-        return delayed(_stack)([delayed(_cut)(block, genes) for block in self.blocks])
-
-    def rows(self, cells: np.ndarray) -> sparse.csc_array:
-        """The counts of the sorted `cells`."""
-        return _stack(list(self.by_cells(_pick, cells)))
-
-
-def _on_dask(
-    function: Callable[..., T], data: Sequence[Any], places: Sequence[Any], shared: Sequence[Any]
-) -> Iterator[T]:
-    import dask
-
-    once = [dask.delayed(value, traverse=False) for value in shared]
-    return iter(dask.compute(*(dask.delayed(function)(part, place, *once) for part, place in zip(data, places))))
-
-
-def _cut(block: sparse.csc_array, genes: np.ndarray) -> sparse.csc_array:
-    return block[:, genes]
-
-
-def _pick(block: sparse.csc_array, cells: slice, wanted: np.ndarray) -> sparse.csc_array:
-    local = wanted[np.searchsorted(wanted, cells.start) : np.searchsorted(wanted, cells.stop)] - cells.start
-    return block if len(local) == block.shape[0] else block[local]
-
-
-def _stack(blocks: list[sparse.csc_array]) -> sparse.csc_array:
-    return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csc")
 
 
 def with_data(matrix: sparse.sparray, data: np.ndarray) -> Any:

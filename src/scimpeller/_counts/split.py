@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._counts.matrix import with_data, without_zeros
-from scimpeller._runtime.jit import kernel, stream, uniform
+from scimpeller._runtime.jit import kernel, normal, stream, uniform
 from scimpeller._runtime.products import plain
 
 TEST, STOP, N_FOLDS = 0.1, 0.03, 5
 TRAIN = 1 - TEST - STOP
 FOLD = TRAIN / N_FOLDS
-_EXACT = 256  # larger counts are dealt by the normal approximation
+EXACT_UP_TO = 256  # larger counts are dealt by the normal approximation
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ class Split:
         self, counts: sparse.csc_array, cells: np.ndarray, genes: np.ndarray, shares: tuple[float, ...]
     ) -> np.ndarray:
         parts, edges = np.zeros((len(shares), counts.nnz), dtype=np.float32), np.cumsum(shares)
-        keys, none_first = (cells.astype(np.int64), genes.astype(np.int64)), (1 - shares[0]) ** np.arange(_EXACT + 1.0)
+        keys, none_first = (
+            (cells.astype(np.int64), genes.astype(np.int64)),
+            (1 - shares[0]) ** np.arange(EXACT_UP_TO + 1.0),
+        )
         _deal(*plain(counts), *keys, self.seed, edges, none_first, self.whole_entries, parts)
         return parts
 
@@ -76,7 +79,7 @@ def _deal(
             value, cell = data[entry], cells[np.uint32(indices[entry])]
             if not value > 0:
                 parts[last, entry] = value
-            elif whole_entries or value <= _EXACT:
+            elif whole_entries or value <= EXACT_UP_TO:
                 # A fractional count is dealt as the nearest whole number of equal pieces.
                 n_pieces = 1 if whole_entries else max(1, int(value + 0.5))
                 piece = np.float32(np.float64(value) / n_pieces)
@@ -99,11 +102,7 @@ def _deal(
                 left, below, key = np.float64(value), 0.0, stream(gene_key, cell)
                 for part in range(last):
                     chance, below = (edges[part] - below) / (1 - below), edges[part]
-                    normal = np.sqrt(-2 * np.log(1 - uniform(key, 2 * part))) * np.cos(
-                        2 * np.pi * uniform(key, 2 * part + 1)
-                    )
-                    taken = min(
-                        max(np.floor(left * chance + normal * np.sqrt(left * chance * (1 - chance)) + 0.5), 0.0), left
-                    )
+                    error = normal(key, part) * np.sqrt(left * chance * (1 - chance))
+                    taken = min(max(np.floor(left * chance + error + 0.5), 0.0), left)
                     parts[part, entry], left = taken, left - taken
                 parts[last, entry] = left

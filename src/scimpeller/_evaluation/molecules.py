@@ -24,7 +24,7 @@ class HeldOutMolecules:
         levels = rng.choice(counts.sum(0, dtype=float), min(_MAX_DECOYS, max(n_genes // 10, 2))) / depth.sum()
         decoys = sparse.csc_array(rng.poisson(np.outer(depth, levels)).astype(np.float32))
         whole = sparse.hstack([counts, decoys], format="csc")
-        held = thin(whole, share, np.zeros(whole.shape[1]), rng)
+        held = thin(whole, 0, share, np.zeros(whole.shape[1]), int(rng.integers(2**62)))
         real = held[:, :n_genes]
         real.eliminate_zeros()
         return cls((whole - held).tocsr(), real.tocoo())

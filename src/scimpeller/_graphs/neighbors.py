@@ -1,43 +1,65 @@
 """Nearest neighbours in expression (Impeller, eq. 2): exact for small data, by an inverted index for large."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from scimpeller._graphs.partition import centres, closest
 from scimpeller._runtime.jit import kernel
 from scimpeller._runtime.lanes import WIDTH, aligned, below, load, lowest_bit, spread, store
-from scimpeller._runtime.workers import run, spans
+from scimpeller._runtime.workers import in_rows, run, spans
 
 EXACT_UP_TO = 4096
-_LIST_SIZE, _MAX_LISTS, _PAGE = 128, 4096, 2 * WIDTH
+_LIST_SIZE, _FEW_LISTS, _PAGE = 128, 512, 2 * WIDTH
 
 
-@dataclass(frozen=True)
-class _Lists:
-    """Points in pages of dimensions x 32 members. List i has the pages from `bounds[i]` to `bounds[i + 1]`."""
+class _Index:
+    """The points `members`, in lists around middles. Many middles get an index of their own, so that the cost of a
+    search hardly grows with the points.
 
-    pages: np.ndarray
-    members: np.ndarray
-    bounds: np.ndarray
+    A list is stored as pages of dimensions x 32 members: list i has those from `bounds[i]` to `bounds[i + 1]`.
+    """
 
-    @classmethod
-    def of(cls, points: np.ndarray, members: np.ndarray, member_of: np.ndarray, n_lists: int) -> "_Lists":
-        sizes, order = np.bincount(member_of, minlength=n_lists), np.argsort(member_of, kind="stable")
-        bounds = np.concatenate([[0], np.cumsum(-(-sizes // _PAGE))])
-        slots = np.full(_PAGE * bounds[-1], -1, dtype=np.int32)
-        slots[np.arange(len(order)) + np.repeat(_PAGE * bounds[:-1] - np.cumsum(sizes) + sizes, sizes)] = members[order]
-        # An empty slot is infinitely far from everything.
-        filled = np.where(slots[:, None] < 0, np.float32(np.inf), points[slots]).reshape(-1, _PAGE, points.shape[1])
-        pages = aligned(len(filled) * points.shape[1], _PAGE)
-        pages[:] = filled.transpose(0, 2, 1).reshape(-1, _PAGE)
-        return cls(pages, slots, bounds)
+    def __init__(self, points: np.ndarray, members: np.ndarray, exact_up_to: int) -> None:
+        self.guide, home = None, np.zeros(len(members), dtype=np.int32)
+        if len(members) > exact_up_to:
+            middles = _middles(points[members], len(members) // _LIST_SIZE, np.random.default_rng(0))
+            self.guide = _Index(middles, np.arange(len(middles)), _FEW_LISTS)
+            home = self.homes(points[members])
+        sizes = np.bincount(home, minlength=1 if self.guide is None else len(middles))
+        self.bounds = np.concatenate([[0], np.cumsum(-(-sizes // _PAGE))])
+        self.members = np.full(_PAGE * self.bounds[-1], -1, dtype=np.int32)
+        slots = np.arange(len(home)) + np.repeat(_PAGE * self.bounds[:-1] - np.cumsum(sizes) + sizes, sizes)
+        self.members[slots] = members[np.argsort(home, kind="stable")]
+        self.pages = aligned(self.bounds[-1] * points.shape[1], _PAGE)
+        by_member = self.pages.reshape(-1, points.shape[1], _PAGE).transpose(0, 2, 1)
+        by_member[:] = np.inf  # an empty slot is far from everything
+        by_member[np.divmod(slots, _PAGE)] = points[self.members[slots]]
 
-    def search(self, queries: np.ndarray, own: np.ndarray, probes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The `k` nearest members in each query's lists `probes`, besides its `own`, and their squared distances."""
-        index, squared = np.full((len(queries), k), -1, np.int32), np.full((len(queries), k), np.inf, np.float32)
-        _search(queries, own, probes, self.pages, self.members, self.bounds, aligned(1, _PAGE)[0], index, squared)
-        return index, squared
+    def homes(self, points: np.ndarray) -> np.ndarray:
+        """The list that each point would belong to."""
+        if (guide := self.guide) is None:
+            return np.zeros(len(points), dtype=np.int32)
+        return in_rows(lambda rows: guide.search(points[rows], 1, 3)[0][:, 0], len(points))
+
+    def search(self, queries: np.ndarray, k: int, n_probes: int, own: np.ndarray | None = None) -> list[np.ndarray]:
+        """The `k` nearest members, besides each query's `own`, and their squared distances."""
+        probes = np.zeros((len(queries), 1), dtype=np.int32)
+        if self.guide is not None:
+            probes = self.guide.search(queries, n_probes, n_probes // 4 + 3)[0]
+        found = [np.full((len(queries), k), -1, np.int32), np.full((len(queries), k), np.inf, np.float32)]
+        own = np.full(len(queries), -1) if own is None else own
+        _search(queries, own, probes, self.pages, self.members, self.bounds, aligned(1, _PAGE)[0], *found)
+        return found
+
+
+def _middles(points: np.ndarray, number: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means on a sample. For many centres it runs within coarse parts, or its cost would grow with their square."""
+    sample = points[rng.choice(len(points), min(len(points), 32 * number), replace=False)]
+    if number <= _FEW_LISTS:
+        return centres(sample, number, rng)
+    part = closest(sample, centres(sample[: 64 * (n_parts := int(number**0.5))], n_parts, rng))
+    groups = [sample[part == code] for code in np.unique(part)]
+    found = run(lambda group, rng: centres(group, len(group) // 32 + 1, rng), groups, rng.spawn(len(groups)))
+    return np.concatenate(found)
 
 
 def nearest(
@@ -48,25 +70,15 @@ def nearest(
     Where there are fewer than `k`, the index is -1. Above `EXACT_UP_TO` reference points, only the `n_probes`
     lists nearest to a point are searched.
     """
-    points, order = np.ascontiguousarray(points, dtype=np.float32), np.arange(len(points))
-    reference = order if reference is None else reference
-    middles, home = points[:1], np.zeros(len(points), dtype=np.int16)
-    if len(reference) > EXACT_UP_TO:
-        n_lists = min(len(reference) // _LIST_SIZE, _MAX_LISTS)
-        rng = np.random.default_rng(0)
-        middles = centres(points[rng.choice(reference, min(len(reference), 32 * n_lists), replace=False)], n_lists, rng)
-        home = closest(points, middles).astype(np.int16)
-        # Points of one list search the same lists, which then stay in cache.
-        order = np.argsort(home, kind="stable")
-    lists = _Lists.of(points, reference, home[reference], len(middles))
-    guide = _Lists.of(middles, np.arange(len(middles)), np.zeros(len(middles), dtype=int), 1)
+    points = np.ascontiguousarray(points, dtype=np.float32)
+    lists = _Index(points, np.arange(len(points)) if reference is None else reference, EXACT_UP_TO)
+    # Points of one list search the same lists, which then stay in cache.
+    order = np.argsort(lists.homes(points), kind="stable")
     index, distance = np.empty((len(points), k), dtype=np.int32), np.empty((len(points), k), dtype=np.float32)
 
     def search(rows: slice) -> None:
         own = order[rows]
-        queries, only_list = points[own], np.zeros((len(own), 1), dtype=np.int32)
-        probes = guide.search(queries, np.full(len(own), -1), only_list, min(n_probes, len(middles)))[0]
-        index[own], squared = lists.search(queries, own, probes, k)
+        index[own], squared = lists.search(points[own], k, n_probes, own)
         distance[own] = np.sqrt(squared)
 
     run(search, spans(len(points), 2048))
@@ -102,6 +114,8 @@ def _search(
     for row in range(len(queries)):
         best, found = squared[row], index[row]
         for probe in probes[row]:
+            if probe < 0:
+                break
             for page in range(bounds[probe], bounds[probe + 1]):
                 left = right = spread(0)
                 for dim in range(n_dims):

@@ -58,7 +58,9 @@ def _within(tree: KDTree, radius: float) -> np.ndarray:
 
 def _nearest(tree: KDTree, n_neighbors: int | None) -> np.ndarray:
     """The `n_neighbors` nearest; by default six and their ties, less edges that are long for their surroundings."""
-    distance, index = others_nearby(tree, min(n_neighbors or 8, tree.n - 1), np.arange(tree.n))
+    # In the tree's own order, each query finds what it needs in the cache.
+    found, back = others_nearby(tree, min(n_neighbors or 8, tree.n - 1), tree.indices), np.argsort(tree.indices)
+    distance, index = (np.take(array, back, axis=0) for array in found)
     keep = np.ones(index.shape, dtype=bool)
     if n_neighbors is None:
         sixth = distance[:, :6][:, -1]

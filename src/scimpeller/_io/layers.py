@@ -8,10 +8,10 @@ import numpy as np
 import psutil
 from scipy import sparse
 
-from scimpeller._counts.matrix import Counts
+from scimpeller._counts.blocks import Counts, gene_panels
 from scimpeller._counts.scale import Scale
 from scimpeller._io.values import Values
-from scimpeller._pipeline.predict import gene_panels
+from scimpeller._runtime.cluster import submit
 from scimpeller._runtime.workers import run
 
 
@@ -85,10 +85,11 @@ def _lazy(painter: _Painter, counts: Counts, columns: np.ndarray, n_cells: int) 
     import dask.array as da
     from dask import delayed
 
-    shared, shared_counts = (
-        delayed(painter, traverse=False),
-        None if counts.on_dask else delayed(counts, traverse=False),
-    )
+    shared, shared_counts = delayed(painter, traverse=False), None
+    if counts.on_dask:  # sent once, and not with each computation
+        (shared,) = submit([shared])
+    else:
+        shared_counts = delayed(counts, traverse=False)
     chunks: list[list[Any]] = [[] for _ in range(painter.n_layers)]
     for panel in gene_panels(columns, n_cells):
         genes = painter.genes(panel)

@@ -8,9 +8,8 @@ import pandas as pd
 from anndata import AnnData, ImplicitModificationWarning
 from scipy import sparse
 
-from scimpeller._counts.matrix import Counts
 from scimpeller._io import keys
-from scimpeller._io.containers import annotations_of, cell_blocks, copy_of, read_blocks
+from scimpeller._io.containers import annotations_of, copy_of, read_counts
 from scimpeller._io.graphs import Entries
 from scimpeller._io.values import Source, Values, check_type
 from scimpeller._pipeline.outcome import Outcome
@@ -55,9 +54,7 @@ def only_genes(adata: AnnData, source: Source, columns: np.ndarray) -> AnnData:
     """A new object with the source's values of some genes."""
     matrix = source.matrix
     if not (isinstance(matrix, np.ndarray) or sparse.issparse(matrix) or is_deferred(matrix)):
-        matrix = sparse.csr_matrix(
-            Counts(read_blocks(matrix), cell_blocks(matrix.shape), matrix.shape[1]).columns(columns)
-        )
+        matrix = sparse.csr_matrix(read_counts(matrix).columns(columns))
         return annotations_of(adata, X=matrix, var=source.var.iloc[columns].copy())
     return annotations_of(adata, X=matrix[:, columns].copy(), var=source.var.iloc[columns].copy())
 
@@ -100,15 +97,6 @@ def result_entries(
         key: for_all_cells(np.asarray(x, np.float32), values.cells, n_cells) for key, x in obsm.items() if x is not None
     }
     return {"obs": obs, "var": var, "obsm": obsm, "obsp": obsp}
-
-
-def sparse_layer(matrix: sparse.csc_array, values: Values, columns: np.ndarray) -> sparse.csr_matrix:
-    """`matrix` over the non-empty cells and genes, in the object's own rows and the source's `columns`."""
-    n_cells, sizes = values.other_values.shape[0], np.zeros(len(values.source.var) + 1, dtype=np.int64)
-    sizes[values.genes + 1] = np.diff(matrix.indptr)
-    whole = sparse.csc_matrix((matrix.data, values.cells[matrix.indices], np.cumsum(sizes)), (n_cells, len(sizes) - 1))
-    whole.eliminate_zeros()
-    return whole[:, columns].tocsr()
 
 
 def deliver(adata: AnnData, entries: Entries, copy: bool) -> AnnData | None:

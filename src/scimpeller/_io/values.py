@@ -1,6 +1,7 @@
 """The one path from an object's values to counts."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,10 +10,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._counts.matrix import Counts, measured
+from scimpeller._counts.blocks import Block, Counts
+from scimpeller._counts.matrix import measured
 from scimpeller._counts.scale import MISFITS, UNTESTED, Scale, recognise, recover
 from scimpeller._io import keys
-from scimpeller._io.containers import cell_blocks, map_blocks, read_blocks
+from scimpeller._io.containers import read_counts
+from scimpeller._runtime.cluster import on_each, replace_each
 
 MIN_CELLS, MIN_GENES = 10, 3
 _GENE_TYPES = {"gene expression", "gene", "rna", "gex", "nan", "none", "<na>", ""}
@@ -75,8 +78,7 @@ def locate(adata: AnnData, layer: str | None, use_raw: bool) -> Source:
 
 
 def read_values(adata: AnnData, source: Source) -> Values:
-    is_gene, spans = _is_gene(source.var), cell_blocks(source.matrix.shape)
-    counts = Counts(read_blocks(source.matrix), spans, len(is_gene))
+    is_gene, counts = _is_gene(source.var), read_counts(source.matrix)
     others, other_values = np.flatnonzero(~is_gene), sparse.csc_array((counts.n_cells, 0), dtype=np.float32)
     if len(others):
         (other_values,) = counts.by_genes(lambda columns, genes: measured(columns), [others])
@@ -101,14 +103,15 @@ def read_values(adata: AnnData, source: Source) -> Values:
     counts = _subset(counts, has_cell, has_gene)
     scale, step = Scale(), np.ones(counts.n_cells, dtype=np.float32)
     if fractional:
-        scale, counts, step = _undo_scale(adata, source, counts)
+        scale, step = _undo_scale(adata, source, counts)
     total, n_stored, n_missing = zip(*counts.by_cells(_totals))
     cells, genes = np.flatnonzero(has_cell), np.flatnonzero(is_gene)[has_gene]
     sums = np.concatenate(total), np.concatenate(n_stored), np.sum(n_missing, axis=0)
     return Values(source, counts, cells, genes, scale, step, *sums, others, other_values)
 
 
-def _undo_scale(adata: AnnData, source: Source, counts: Counts) -> tuple[Scale, Counts, np.ndarray]:
+def _undo_scale(adata: AnnData, source: Source, counts: Counts) -> tuple[Scale, np.ndarray]:
+    """Turn the values into counts in place, and return their scale and each cell's step."""
     sample = measured(counts.rows(np.unique(np.linspace(0, counts.n_cells - 1, 300).astype(int)))).tocsr()
     hint = adata.uns.get(keys.LOG1P)
     base = None if hint is None else float(np.log(hint.get("base") or np.e))
@@ -116,19 +119,20 @@ def _undo_scale(adata: AnnData, source: Source, counts: Counts) -> tuple[Scale, 
         scale = recognise(sample, getattr(source.matrix, "dtype", None) == np.float16, base)
     except ValueError as error:
         raise ValueError(f"Cannot use adata.{source.name}. {error} {_where_else(adata, source)}") from None
-    recovered = Counts(map_blocks(_recover, counts.blocks, [scale] * len(counts.blocks)), counts.cells, counts.n_genes)
-    step, verdict = map(np.concatenate, zip(*recovered.by_cells(lambda parts, cells: parts[1:])))
+    replace_each(partial(_recover, scale=scale), counts.blocks)
+    step, verdict = map(np.concatenate, zip(*on_each(lambda parts, cells: parts[1:], counts.blocks, counts.cells)))
     if (verdict == MISFITS).sum() > 0.02 * (verdict != UNTESTED).sum():
         raise ValueError(
             f"Most cells of adata.{source.name} hold {scale.describe()}, but {(verdict == MISFITS).sum()} do not: "
             f"objects on different scales were joined, or values were changed. {_where_else(adata, source)}"
         )
-    return scale, Counts(map_blocks(lambda parts: parts[0], recovered.blocks), counts.cells, counts.n_genes), step
+    replace_each(lambda parts: parts[0], counts.blocks)
+    return scale, step
 
 
-def _recover(block: sparse.csc_array, scale: Scale) -> tuple[sparse.csc_array, np.ndarray, np.ndarray]:
-    counts, step, verdict = recover(block.tocsr(), scale)
-    return counts.tocsc(), step, verdict
+def _recover(block: Block, scale: Scale) -> tuple[Block, np.ndarray, np.ndarray]:
+    counts, step, verdict = recover(block.matrix().tocsr(), scale)
+    return Block.of(counts.tocsc()), step, verdict
 
 
 def _survey(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.ndarray, list[bool]]:
@@ -145,12 +149,18 @@ def _totals(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.ndarr
 
 
 def _subset(counts: Counts, cells: np.ndarray, genes: np.ndarray) -> Counts:
+    """It uses `counts` up."""
     if cells.all() and genes.all():
         return counts
-    kept = [(block, cells[rows]) for block, rows in zip(counts.blocks, counts.cells) if cells[rows].any()]
-    blocks = map_blocks(lambda block, rows: block[:, genes] if rows.all() else block[:, genes][rows], *zip(*kept))
-    bounds = np.cumsum([0, *(rows.sum() for _, rows in kept)]).tolist()
+    kept = [cells[rows] for rows in counts.cells]
+    replace_each(partial(_cut, genes=np.flatnonzero(genes)), counts.blocks, kept)
+    bounds = np.cumsum([0, *(rows.sum() for rows in kept if rows.any())]).tolist()
+    blocks = [block for block, rows in zip(counts.blocks, kept) if rows.any()]
     return Counts(blocks, [slice(*pair) for pair in pairwise(bounds)], int(genes.sum()))
+
+
+def _cut(block: Block, cells: np.ndarray, genes: np.ndarray) -> Block:
+    return block.columns(genes) if cells.all() else Block.of(block.columns(genes).matrix()[cells])
 
 
 def _is_gene(var: pd.DataFrame) -> np.ndarray:
@@ -178,7 +188,6 @@ def _where_else(adata: AnnData, source: Source) -> str:
     usable = []
     for argument, (name, matrix) in places.items():
         if name != source.name and matrix is not None:
-            head = Counts(read_blocks(matrix[:200]), [slice(0, min(200, adata.n_obs))], matrix.shape[1])
-            detected, _, (negative, infinite, *_) = next(head.by_cells(_survey))
+            detected, _, (negative, infinite, *_) = next(read_counts(matrix[:200]).by_cells(_survey))
             usable += [argument] if detected.any() and not negative and not infinite else []
     return f"Try {' or '.join(usable)}." if usable else "Pass raw or log-normalised counts."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from scimpeller._counts.matrix import Counts
+from scimpeller._counts.blocks import Counts
 from scimpeller._runtime.checks import check_integer
 
 

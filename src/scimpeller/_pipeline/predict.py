@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scimpeller._counts.blocks import gene_panels
 from scimpeller._counts.intercepts import fit_factors, local_factors
 from scimpeller._counts.link import SHARE_RANGE
 from scimpeller._counts.matrix import batch_sums, measured, unmeasured
@@ -120,11 +121,6 @@ def _sums(
         if missing.nnz:
             sums[1][:, genes] = product(exposure, rates * (missing[:, genes].toarray() == 0))
     return sums
-
-
-def gene_panels(genes: np.ndarray, n_cells: int) -> list[np.ndarray]:
-    """`genes` in tiles: wide enough for vector units, narrow enough for the memory."""
-    return [genes[span] for span in spans(len(genes), 64 if n_cells < 30_000 else 32 if n_cells < 2_000_000 else 16)]
 
 
 @dataclass(frozen=True)

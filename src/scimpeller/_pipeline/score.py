@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from scimpeller._counts.blocks import gene_panels
 from scimpeller._counts.matrix import measured, unmeasured, without_zeros
 from scimpeller._counts.refine import BURST, OWN
 from scimpeller._counts.split import Split
 from scimpeller._pipeline.data import Data
-from scimpeller._pipeline.predict import Applied, Rates, drop_unmeasured, gene_panels
+from scimpeller._pipeline.predict import Applied, Rates, drop_unmeasured
 
 # Raw counts predict zeros, so they are scored after the blend with the mean profile that suits them best.
 _RAW_PARTS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97], dtype=np.float32)

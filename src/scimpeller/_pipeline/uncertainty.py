@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, sparse, special
 
+from scimpeller._counts.blocks import gene_panels
 from scimpeller._counts.refine import BURST, OWN
 from scimpeller._counts.split import TEST, Split
 from scimpeller._pipeline.data import Data
 from scimpeller._pipeline.model import Fit
-from scimpeller._pipeline.predict import Applied, Rates, gene_panels
+from scimpeller._pipeline.predict import Applied, Rates
 
 _ENTRIES, _PRIOR_SD = 1e6, 0.5
 _COMMON = np.float32(0.01)

@@ -42,3 +42,9 @@ def stream(key: int, index: int) -> np.uint64:
 def uniform(key: int, index: int) -> float:
     """The `index`-th number in [0, 1) of stream `key`."""
     return np.int64(stream(key, index) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def normal(key: int, index: int) -> float:
+    """The `index`-th standard normal number of stream `key`, from its uniform ones at twice that index."""
+    return np.sqrt(-2 * np.log(1 - uniform(key, 2 * index))) * np.cos(2 * np.pi * uniform(key, 2 * index + 1))

@@ -4,14 +4,16 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._counts.ltmg import fit_mixtures
+from scimpeller._counts.blocks import gene_panels
+from scimpeller._counts.ltmg import Mixtures, fit_mixtures
 from scimpeller._counts.matrix import measured, unmeasured
 from scimpeller._io.reading import read
-from scimpeller._io.results import check_writable, deliver, for_all_cells, output_columns, sparse_layer
+from scimpeller._io.results import check_writable, deliver, for_all_cells, output_columns
+from scimpeller._io.sparse_layers import sparse_layers
 from scimpeller._io.values import locate
 from scimpeller._pipeline.published import log_values
 from scimpeller._runtime.checks import check_integer
-from scimpeller._runtime.workers import spans, use_threads
+from scimpeller._runtime.workers import use_threads
 
 
 def ltmg(
@@ -52,11 +54,14 @@ def ltmg(
     with use_threads(n_jobs):
         reading = read(adata, source)
         data, values = reading.data, reading.values
-        panels = [np.arange(data.n_genes)[span] for span in spans(data.n_genes, 64)]
-        states, *parameters = zip(*data.counts.by_genes(_fit_panel, panels, data.log_factor, max_components))
-    weights, means, sds = (for_all_cells(np.concatenate(p), values.genes, len(source.var))[columns] for p in parameters)
+        panels = gene_panels(np.arange(data.n_genes), data.n_cells)
+        fitted = list(
+            map(np.concatenate, zip(*data.counts.by_genes(_fit_panel, panels, data.log_factor, max_components)))
+        )
+        (states,) = sparse_layers(values, columns, _states, Mixtures(*fitted), data.log_factor)
+    weights, means, sds = (for_all_cells(array, values.genes, len(source.var))[columns] for array in fitted)
     entries = {
-        "layers": {key_added: sparse_layer(sparse.hstack(states, format="csc"), values, columns)},
+        "layers": {key_added: states},
         "var": {f"{key_added}_n_states": (weights > 0).sum(1)},
         "varm": {f"{key_added}_weights": weights, f"{key_added}_means": means, f"{key_added}_sds": sds},
     }
@@ -65,7 +70,13 @@ def ltmg(
 
 def _fit_panel(
     counts: sparse.csc_array, genes: np.ndarray, log_factor: np.ndarray, max_components: int
-) -> tuple[sparse.csc_array, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     logged = log_values(measured(counts), log_factor)
     mixtures = fit_mixtures(logged, max_components, counts.shape[0] - np.diff(unmeasured(counts).indptr))
-    return mixtures.states(logged), mixtures.weights, mixtures.means, mixtures.sds
+    return mixtures.weights, mixtures.means, mixtures.sds
+
+
+def _states(
+    block: sparse.csc_array, cells: slice, mixtures: Mixtures, log_factor: np.ndarray
+) -> list[sparse.csc_array]:
+    return [mixtures.states(log_values(measured(block), log_factor[cells]))]

@@ -4,13 +4,14 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._counts.matrix import batch_sums, by_batch, measured
+from scimpeller._counts.matrix import without_zeros
 from scimpeller._counts.thinning import dispersions, thin
 from scimpeller._io.reading import read
-from scimpeller._io.results import check_writable, deliver, for_all_cells, output_columns, sparse_layer
+from scimpeller._io.results import check_writable, deliver, for_all_cells, output_columns
+from scimpeller._io.sparse_layers import sparse_layers
 from scimpeller._io.values import locate
 from scimpeller._runtime.checks import as_seed, check_non_negative, check_positive
-from scimpeller._runtime.workers import spans, use_threads
+from scimpeller._runtime.workers import use_threads
 
 
 def split_counts(
@@ -69,29 +70,18 @@ def split_counts(
             raise ValueError(
                 f"adata.{source.name} holds {values.scale.describe()}, which have no molecules to split. Pass counts."
             )
-        depth = by_batch(data.total, data.batch, data.n_batches)
-        panels = [np.arange(data.n_genes)[span] for span in spans(data.n_genes, 32)]
-        first, second, found = zip(
-            *data.counts.by_genes(_split, panels, depth, data.batch, train_share, dispersion, as_seed(rng))
-        )
-    layers = [sparse_layer(sparse.hstack(part, format="csc"), values, columns) for part in (first, second)]
-    found = for_all_cells(np.concatenate(found), values.genes, len(source.var))[columns]
+        found = np.full(data.n_genes, dispersion or 0, dtype=np.float32)
+        if dispersion is None:
+            found = dispersions(data.counts, data.total, data.batch)
+        # With the data in the seed, splitting a part again, or imputing it, draws other numbers.
+        seed = int(np.random.default_rng([as_seed(rng), round(data.total.sum())]).integers(2**62))
+        layers = sparse_layers(values, columns, _split, train_share, found, seed)
+    found = for_all_cells(found, values.genes, len(source.var))[columns]
     return deliver(adata, {"layers": dict(zip(keys_added, layers)), "var": {"split_dispersion": found}}, copy)
 
 
 def _split(
-    counts: sparse.csc_array,
-    genes: np.ndarray,
-    depth: np.ndarray,
-    batch: np.ndarray,
-    share: float,
-    dispersion: float | None,
-    seed: int,
-) -> tuple[sparse.csc_array, sparse.csc_array, np.ndarray]:
-    found = np.full(len(genes), dispersion or 0, dtype=np.float32)
-    if dispersion is None:
-        known, seen = measured(counts), ~np.isnan(counts.toarray())
-        level = batch_sums(known, batch, depth.shape[1]) / np.maximum(depth.T @ seen, 1e-9)
-        found = dispersions(known, depth @ level.astype(np.float32) * seen)
-    first = thin(counts, share, found, np.random.default_rng([seed, genes[0]]))
-    return first, counts - first, found
+    block: sparse.csc_array, cells: slice, share: float, dispersion: np.ndarray, seed: int
+) -> list[sparse.csc_array]:
+    first = thin(block, cells.start, share, dispersion, seed).data
+    return [without_zeros(block, part) for part in (first, block.data - first)]
