@@ -50,12 +50,18 @@ def shares(matrix):
     return matrix / np.maximum(matrix.sum(1, keepdims=True), 1e-12)
 
 
-def show(title, rows, by=None, spread=False):
+def show(title, rows, by=None, spread=False, digits=4):
     """Print rows as a Markdown table; with `by`, the mean over the rows that agree in those columns."""
     table = pd.DataFrame(rows)
 
     def text(value):
-        return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+        return (
+            ""
+            if pd.isna(value)
+            else f"{float(f'{value:.{digits}g}'):g}"
+            if isinstance(value, float | np.floating)
+            else str(value)
+        )
 
     if by:
         groups = table.groupby(by, sort=False)

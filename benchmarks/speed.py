@@ -1,96 +1,184 @@
 """Time and peak memory of each public function and the command line. Each case runs in a process of its own."""
 
 import cProfile
-import multiprocessing
 import os
 import pstats
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from timeit import timeit
+from unittest.mock import patch
 
 import anndata
+import h5py
 import matplotlib
 import numpy as np
 import psutil
 from common import SHARED, command, load, show
+from measure import isolated, tissue, tissue_file, watched
 
 import scimpeller as si
 
 matplotlib.use("agg")
-CALLS = {
-    "pp.spatial_graph": si.pp.spatial_graph,
-    "pp.gene_graph": si.pp.gene_graph,
-    "pp.ltmg": si.pp.ltmg,
-    "pp.split_counts": si.pp.split_counts,
-    "tl.impute": si.tl.impute,
-    "tl.impute, one thread": lambda adata: si.tl.impute(adata, n_jobs=1),
-    "tl.impute_gaegat": si.tl.impute_gaegat,
-    "tl.impute_neighbors": si.tl.impute_neighbors,
-    "tl.fit": si.tl.fit,
-    "tl.evaluate, raw": lambda adata: si.tl.evaluate(adata, methods="raw"),
-}
+PP = ["pp.spatial_graph", "pp.gene_graph", "pp.ltmg", "pp.split_counts"]
 STAGES = {
-    "read": "read", "split": "deal_sample", "basis and graphs": "look", "training": "train", "gene head": "fit_head",
-    "refinement": "fit_refinement", "embedding all cells": "apply", "scoring": "score", "normaliser": "normalise",
-    "layer": "make_layers",
+    "read": "read", "split": "deal_sample", "basis": "fit_basis", "neighbours": "nearest_within", "training": "train",
+    "gene head": "fit_head", "refinement": "fit_refinement", "embedding all cells": "apply", "scoring": "score",
+    "normaliser": "normalise", "layer": "make_layers",
 }  # fmt: skip
 
 
-def isolated(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def plain(function, **options):
+    return lambda adata: partial(function, adata, **options)
 
 
-def watched(call, process=None):
-    """Seconds, and the peak resident GB of this or another process."""
-    process, peak, done = process or psutil.Process(), [0], threading.Event()
-
-    def watch():
-        while not done.wait(0.01) and process.is_running():
-            peak[0] = max(peak[0], process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    call()
-    done.set()
-    return time.perf_counter() - start, peak[0] / 1e9
+def with_model(adata):
+    return partial(si.tl.impute, adata, model=si.tl.fit(adata[:2000].copy()))
 
 
-def tissue(n_cells, n_genes=500, depth=300):
-    return si.datasets.tissue(n_cells=n_cells, n_genes=n_genes, depth=depth, spillover=0, keep_truth=False)
+def save_and_load(adata):
+    model = si.tl.fit(adata[:2000].copy())
+
+    def call():
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder, "model"))
+            si.load(Path(folder, "model"))
+
+    return call
 
 
-def sizes(name, cells, n_genes=500):
-    small = tissue(500)
-    row = {"call": name} | {
-        f"500 cells, {when}": watched(lambda: CALLS[name](small.copy()))[0] for when in ("first", "again")
+def plot(function, method="impeller", **options):
+    def prepared(adata):
+        si.tl.impute(adata, method=method, max_steps=20)
+        return lambda: (function(adata, show=False, **options), matplotlib.pyplot.gcf().canvas.draw())
+
+    return prepared
+
+
+def calls():
+    """Each takes the data, does what is not to be timed, and gives the call that is."""
+    table = partial(si.tl.evaluate, tissue(300), methods="raw")
+    return {
+        **{name: plain(getattr(si.pp, name[3:])) for name in PP},
+        "tl.impute": plain(si.tl.impute),
+        "tl.impute, with uncertainty": plain(si.tl.impute, uncertainty=True),
+        "tl.impute, with a model": with_model,
+        "tl.impute_impeller, as published": plain(si.tl.impute_impeller, objective="published"),
+        "tl.impute_gaegat": plain(si.tl.impute_gaegat),
+        "tl.impute_gaegat, as published": plain(si.tl.impute_gaegat, objective="published"),
+        "tl.impute_neighbors": plain(si.tl.impute_neighbors),
+        "tl.fit": plain(si.tl.fit),
+        "Model.save and load": save_and_load,
+        "tl.evaluate, raw and impeller": plain(si.tl.evaluate, methods=["raw", "impeller"]),
+        "pl.compare": plot(si.pl.compare, genes=["gene10", "gene20"]),
+        "pl.report": plot(si.pl.report, groupby="cell_type"),
+        "pl.dotplot": plot(si.pl.dotplot, genes=[f"gene{number}" for number in range(12)], groupby="cell_type"),
+        "pl.paths": plot(si.pl.paths, cell=5),
+        "pl.cell_graph": plot(si.pl.cell_graph, "gaegat"),
+        "pl.evaluation": lambda adata: plot_table(table()),
+        "datasets.tissue": lambda adata: partial(si.datasets.tissue, n_cells=adata.n_obs, n_genes=adata.n_vars),
+        "datasets.cells": lambda adata: partial(si.datasets.cells, n_cells=adata.n_obs, n_genes=adata.n_vars),
     }
-    for n_cells in cells:
-        adata, before = tissue(n_cells, n_genes), psutil.Process().memory_info().rss / 1e9
-        seconds, peak = watched(lambda adata=adata: CALLS[name](adata))
-        row |= {f"{n_cells:,}: s": seconds, f"{n_cells:,}: GB added": max(peak - before, 0), "peak GB": peak}
+
+
+def plot_table(table):
+    return lambda: (si.pl.evaluation(table, show=False), matplotlib.pyplot.gcf().canvas.draw())
+
+
+def case(name, path=None):
+    """A cold and a warm call on 500 cells, and then one on the cells at `path`."""
+    prepare = calls()[name]
+    row = {when: watched(prepare(tissue(500)))[0] for when in ("cold", "warm")}
+    if path is not None:
+        call = prepare(anndata.read_h5ad(path))
+        before, start = psutil.Process().memory_info().rss / 1e9, os.times().user
+        row["s"], row["peak"] = watched(call)
+        row |= {"added": max(row["peak"] - before, 0), "cpu": os.times().user - start}
     return row
 
 
 def functions(seeds):
-    show("Seconds and memory, 500 genes", [isolated(sizes, name, (10_000, 100_000)) for name in CALLS])
+    rows = []
+    for name in calls():
+        small, large = (isolated(case, name, tissue_file(n_cells)) for n_cells in (10_000, 100_000))
+        rows.append({"call": name, "500 cells, cold: s": small["cold"], "warm: s": small["warm"]})
+        for label, found in (("10,000", small), ("100,000", large)):
+            rows[-1] |= {f"{label}: s": found["s"], f"{label}: GB added": found["added"]}
+    show("Seconds and memory, 500 genes", rows, digits=2)
 
 
 def million(seeds):
-    show("A million cells", [isolated(sizes, "tl.impute", (1_000_000,))])
+    rows = []
+    for name in (*PP, "tl.impute", "tl.impute_gaegat"):
+        small, large = (isolated(case, name, tissue_file(n_cells)) for n_cells in (100_000, 1_000_000))
+        rows.append({"call": name, "s": large["s"], "peak GB": large["peak"]})
+        for label, key in (("wall time", "s"), ("user CPU time", "cpu"), ("memory added", "added")):
+            rows[-1][f"{label}, x"] = large[key] / small[key]
+    show("A million cells x 500 genes, and the factor over 100,000", rows, digits=3)
 
 
-def gaegat(seeds):
-    show("scGAEGAT, 2,000 genes", [isolated(sizes, "tl.impute_gaegat", (10_000, 100_000), 2000)])
+def threads_case(path, n_jobs):
+    si.tl.impute(tissue(500))
+    # Not `watched`, whose thread would take from the second core.
+    return timeit(partial(si.tl.impute, anndata.read_h5ad(path), n_jobs=n_jobs), "import gc; gc.enable()", number=1)
+
+
+def threads(seeds):
+    times = [[isolated(threads_case, tissue_file(100_000), n_jobs) for n_jobs in (1, 2)] for _ in range(5)]
+    one, two = np.median(times, axis=0)
+    ratios = np.divide(*np.transpose(times))
+    row = {"one thread, s": one, "two, s": two, "times faster": one / two}
+    show("100,000 cells x 500 genes", [row | {"range of five": f"{ratios.min():.2f} to {ratios.max():.2f}"}], digits=3)
+
+
+def lazy(seeds):
+    adata = anndata.read_h5ad(tissue_file(100_000, 5000, 600, 5))
+    si.tl.impute(adata, lazy=True)
+    layer = adata.layers["imputed"]
+    layer[:, -1].compute()
+    parts = {"one gene": layer[:, 0], "five scattered genes": layer[:, list(range(0, 5000, 1000))], "all": layer.sum(0)}
+    show(
+        "A lazy layer of 100,000 x 5,000", [{name: watched(part.compute)[0] for name, part in parts.items()}], digits=2
+    )
+
+
+def device(seeds):
+    """A GPU against the CPU. Without one it gives the CPU's row alone."""
+    import torch
+
+    from scimpeller._models import training
+
+    def clock(step, n_steps, schedule=training.schedule):
+        if step in (20, 120):  # both before the first check on held-out entries
+            torch.cuda.synchronize() if where == "cuda" else None
+            marks.append(time.perf_counter())
+        return schedule(step, n_steps)
+
+    section, rows = load("dlpfc_151673"), []
+    expected = si.tl.impute(section, device="cpu", copy=True).layers["imputed"]
+    for where in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
+        marks, found = [], si.tl.impute(section, device=where, copy=True)
+        with patch.object(training, "schedule", clock):
+            si.tl.impute(section, device=where, objective="published", max_steps=720, copy=True)
+        large = anndata.read_h5ad(tissue_file(1_000_000))
+        rows.append(
+            {
+                "device": torch.cuda.get_device_name() if where == "cuda" else where,
+                "dlpfc_151673, bits": found.uns["imputed"]["scores"]["bits"],
+                "relative gap to the CPU": np.abs(found.layers["imputed"] - expected).sum() / expected.sum(),
+                "ms a step, as published": (marks[1] - marks[0]) * 10,
+                "a million cells, s": watched(partial(si.tl.impute, large, device=where))[0],
+            }
+        )
+    show("Devices", rows, digits=3)
 
 
 def first_call(seeds):
     with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        show("With nothing compiled yet", [isolated(sizes, "tl.impute", ())])
+        show("With nothing compiled yet", [isolated(case, "tl.impute")], digits=2)
     del os.environ["NUMBA_CACHE_DIR"]
 
 
@@ -109,7 +197,9 @@ def real_case(name):
 
 
 def real(seeds):
-    show("Real tissue", [isolated(real_case, path.stem) for path in sorted(SHARED.glob("data/spatial/*.h5ad"))])
+    show(
+        "Real tissue", [isolated(real_case, path.stem) for path in sorted(SHARED.glob("data/spatial/*.h5ad"))], digits=3
+    )
 
 
 def stages(seeds):
@@ -129,28 +219,6 @@ def stages(seeds):
     show("Share of the time by stage, one thread", list(rows.values()))
 
 
-def plots(seeds):
-    adata = tissue(500_000, 60)
-    si.tl.impute(adata)
-    si.tl.impute_gaegat(adata, key_added="gaegat", max_rounds=1, objective="published")
-    calls = {
-        "pl.compare": lambda: si.pl.compare(adata, genes=["gene10", "gene20"], show=False)[0, 0],
-        "pl.report": lambda: si.pl.report(adata, groupby="cell_type", show=False)[0, 0],
-        "pl.dotplot": lambda: si.pl.dotplot(adata, genes=adata.var_names[:12], groupby="cell_type", show=False)[
-            "mainplot_ax"
-        ],
-        "pl.paths": lambda: si.pl.paths(adata, cell=5, show=False),
-        "pl.cell_graph": lambda: si.pl.cell_graph(adata, key="gaegat", show=False),
-    }
-    show(
-        "Plots of 500,000 cells",
-        [
-            {"call": name, "s": watched(lambda call=call: call().figure.canvas.draw())[0]}
-            for name, call in calls.items()
-        ],
-    )
-
-
 def walks(seeds):
     from scimpeller._graphs.adjacency import from_table
     from scimpeller._graphs.walks import walker
@@ -160,41 +228,25 @@ def walks(seeds):
         graph = from_table(np.random.default_rng(0).integers(n_cells, size=(n_cells, 10), dtype=np.int32))
         for p, q in ((1, 1), (2, 0.5), (0.5, 2)):
             sample, starts = walker(graph, p=p, q=q), np.arange(2_000_000) % n_cells
-            sample(starts[:10], 3, 0)
-            seconds = watched(lambda sample=sample, starts=starts: sample(starts, 8, 0))[0]
+            seconds = np.median([watched(partial(sample, starts, 8, seed))[0] for seed in range(5)])
             rows.append({"cells": f"{n_cells:,}", "p, q": f"{p}, {q}", "million steps a second": 14 / seconds})
-    show("Walks on one core, ten random neighbours a cell", rows)
-
-
-def write_input(path, n_cells, n_genes):
-    """Ten copies of one tissue side by side, since simulating billions of entries would take longer than the test."""
-    part = tissue(n_cells // 10, n_genes, n_genes / 20)
-    whole = anndata.concat([part] * 10, index_unique="-")
-    whole.obsm["spatial"][:, 0] += np.repeat(np.arange(10), part.n_obs) * 2 * np.ptp(part.obsm["spatial"])
-    whole.write_h5ad(path)
-    return whole.X.nnz
+    show("Walks on one core, ten random neighbours a cell", rows, digits=3)
 
 
 def command_line(seeds):
-    rows = []
-    for n_cells, n_genes, suffix in ((1000, 2000, "h5ad"), (200_000, 20_000, "h5ad")):
-        with tempfile.TemporaryDirectory() as folder:
-            source, target = Path(folder, "in.h5ad"), Path(folder, f"out.{suffix}")
-            stored = isolated(write_input, source, n_cells, n_genes)
-            child = subprocess.Popen([sys.executable, "-m", "scimpeller", "impute", source, target])
+    rows, small, large = [], (1000, 2000, 100), (200_000, 20_000, 4000, 20)
+    for size, suffix in ((small, "h5ad"), (large, "h5ad"), (large, "zarr")):
+        source = tissue_file(*size)
+        with tempfile.TemporaryDirectory() as folder, h5py.File(source) as file:
+            child = subprocess.Popen([sys.executable, "-m", "scimpeller", "impute", source, f"{folder}/out.{suffix}"])
             seconds, peak = watched(child.wait, psutil.Process(child.pid))
             if child.returncode:
                 raise SystemExit("The command failed.")
-            rows.append(
-                {
-                    "cells x genes": f"{n_cells:,} x {n_genes:,}",
-                    "stored counts": f"{stored:,}",
-                    "s": seconds,
-                    "peak GB": peak,
-                }
-            )
-    show("scimpeller impute, from disk to disk", rows)
+            row = {"cells x genes": "{:,} x {:,}".format(*size), "stored counts": f"{len(file['X/data']):,}"}
+            rows.append(row | {"to": f".{suffix}", "s": seconds, "peak GB": peak})
+    show("scimpeller impute, from disk to disk", rows, digits=3)
 
 
 if __name__ == "__main__":
-    command(__doc__, [first_call, functions, real, stages, plots, walks, gaegat, million, command_line], repeats=1)
+    studies = [first_call, functions, threads, real, stages, lazy, walks, million, command_line, device]
+    command(__doc__, studies, repeats=1)

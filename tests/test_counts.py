@@ -5,11 +5,13 @@ import pytest
 from scipy import sparse, stats
 from sklearn.linear_model import PoissonRegressor
 
+from scimpeller._counts.blocks import Block, Counts
 from scimpeller._counts.head import normaliser, regress
 from scimpeller._counts.intercepts import fit_factors
 from scimpeller._counts.refine import interleave, refine
 from scimpeller._counts.residuals import discoveries, flat_shares, overdispersion_p_values
 from scimpeller._counts.split import Split
+from scimpeller._counts.thinning import dispersions, thin
 from scimpeller._graphs.partition import stratify
 from scimpeller._runtime.products import product
 
@@ -42,6 +44,26 @@ def test_each_part_is_binomial(count):
     for part, share in zip(parts, SHARES):
         found = np.bincount(part.toarray().ravel().astype(int), minlength=count + 1) / 40_000
         np.testing.assert_allclose(found.cumsum(), stats.binom.cdf(np.arange(count + 1), count, share), atol=0.01)
+
+
+@pytest.mark.parametrize("dispersion", [1e-9, 0.3, 3])
+@pytest.mark.parametrize("count", [1, 9, 5000])
+def test_thinning_is_beta_binomial(count, dispersion):
+    part = thin(csc(np.full((400, 100), count)), 0, 0.3, np.full(100, dispersion), 0).data
+    levels = np.unique(np.linspace(0.05, 0.95, 19) * count // 1)
+    expected = stats.betabinom.pmf(np.arange(count + 1), count, 0.3 / dispersion, 0.7 / dispersion).cumsum()
+    np.testing.assert_allclose((part[:, None] <= levels).mean(0), expected[levels.astype(int)], atol=0.015)
+    assert part.mean() / count == pytest.approx(0.3, abs=0.008)
+
+
+def test_dispersions_allow_for_depth_batches_and_gaps():
+    rng, truth = np.random.default_rng(0), np.repeat([1e-6, 0.2, 1], 40)
+    depth, batch = rng.lognormal(5, 0.8, 4000), rng.integers(3, size=4000)
+    means = depth[:, None] * rng.lognormal(-4, 1, (3, 120))[batch]
+    values = rng.poisson(means * rng.gamma(1 / truth, truth, means.shape)).astype(float)
+    values[batch == 1, ::2] = np.nan
+    found = dispersions(Counts([Block.of(csc(values))], [slice(0, 4000)], 120), depth, batch)
+    np.testing.assert_allclose(found.reshape(3, 40).mean(1), [0, 0.2, 1], atol=0.02)
 
 
 @pytest.mark.parametrize("width", [1, 9, 16, 17, 64, 70, 129])

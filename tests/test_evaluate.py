@@ -98,6 +98,13 @@ def test_neighbour_baselines_against_a_naive_version(tissue, method):
     assert np.isclose(found, np.where(logged > 0, logged, mean), atol=1e-3).mean() > 0.999
 
 
+def test_a_part_can_be_split_again_with_the_same_seed(tissue):
+    si.pp.split_counts(tissue, dispersion=0)
+    si.pp.split_counts(tissue, dispersion=0, layer="train", keys_added=("first", "second"))
+    single = (tissue.X == 1).toarray()
+    assert tissue.layers["first"].toarray()[single].mean() == pytest.approx(0.25, abs=0.02)
+
+
 @pytest.mark.parametrize("dispersion", [0, 0.5])
 def test_split_counts_keep_false_positives_nominal(dispersion):
     rng = np.random.default_rng(0)

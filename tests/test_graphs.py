@@ -62,6 +62,14 @@ def test_second_ring_is_two_steps_away():
     np.testing.assert_array_equal(second_ring(unweighted(sparse.csr_array(near))).toarray(), expected)
 
 
+def test_a_nested_index_finds_the_nearest(monkeypatch):
+    monkeypatch.setattr("scimpeller._graphs.neighbors._FEW_LISTS", 8)
+    monkeypatch.setattr("scimpeller._graphs.neighbors._LIST_SIZE", 16)
+    points = np.random.default_rng(0).normal(size=(20_000, 4))
+    exact = NearestNeighbors(n_neighbors=5).fit(points).kneighbors()[1]
+    assert (nearest(points, 5)[0][:, :, None] == exact[:, None]).any(2).mean() > 0.97
+
+
 @pytest.mark.parametrize(("n_points", "recall"), [(1500, 0.9999), (20_000, 0.9)])
 def test_gene_graph_finds_the_nearest(n_points, recall):
     points = np.random.default_rng(0).normal(size=(n_points, 20)) / np.arange(1, 21) ** 0.7

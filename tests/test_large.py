@@ -4,7 +4,6 @@ import subprocess
 import sys
 import textwrap
 import time
-from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -24,7 +23,7 @@ from scimpeller._pipeline.data import GeneGraph
 from scimpeller._pipeline.methods import run_method
 from scimpeller._pipeline.predict import Predictor
 from scimpeller._pipeline.sample import choose_cells
-from scimpeller._runtime.workers import n_threads, spans, use_threads
+from scimpeller._runtime.workers import spans
 
 
 def test_a_lazy_layer_computes_only_what_is_asked(monkeypatch):
@@ -48,21 +47,6 @@ def test_any_block_is_predicted_as_in_the_whole(tissue):
     assert_same(predict(data.counts.columns(genes), genes, cells)[0], whole[np.ix_(cells, genes)])
 
 
-def test_threads_do_not_change_the_result(tissue, imputed):
-    for n_jobs in (1, 3):
-        np.testing.assert_array_equal(
-            si.tl.impute(tissue, n_jobs=n_jobs, copy=True).layers["imputed"], imputed.layers["imputed"]
-        )
-
-
-def test_scanpys_thread_setting_is_respected(monkeypatch):
-    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 8)
-    monkeypatch.setattr(sc, "settings", SimpleNamespace(n_jobs=3))
-    for n_jobs, expected in ((None, 3), (2, 2), (-1, 8)):
-        with use_threads(n_jobs):
-            assert n_threads() == expected
-
-
 def test_the_sample_is_bounded_and_keeps_unusual_cells_and_surroundings():
     adata = si.datasets.tissue(n_cells=20_000, n_genes=200, keep_truth=False)
     cells = choose_cells(read(adata, locate(adata, None, False), "spatial").data, 0, most=3000)
@@ -78,6 +62,30 @@ def test_cells_outside_the_sample_are_imputed_as_well(monkeypatch):
     assert adata.uns["imputed"]["n_training_cells"] <= 3001
     assert divergence(adata.layers["truth"], adata.layers["imputed"]) < 0.2 * divergence(adata.layers["truth"], adata.X)
     assert_same(shares(adata.layers["imputed"]).sum(1), 1)
+
+
+@pytest.mark.parametrize(("value", "size"), [(255, 1), (256, 2), (65_536, 4), (0.5, 4), (np.nan, 4), (-1, 4)])
+def test_blocks_are_narrow_and_lose_nothing(value, size):
+    values = np.random.default_rng(0).poisson(0.5, (40, 9)).astype(np.float32)
+    values[3, 4] = value
+    blocks = [Block.of(sparse.csc_array(part)) for part in np.split(values, [25])]
+    assert [block.values.itemsize for block in blocks] == [size, 1]
+    for genes in ([], [8, 2, 3, 4, 4, 0], range(9)):
+        found = Counts(blocks, spans(40, 25), 9).columns(np.array(genes, dtype=int))
+        np.testing.assert_array_equal(found.toarray(), values[:, genes])
+
+
+@pytest.mark.parametrize(("function", "layer"), [(si.pp.split_counts, "train"), (si.pp.ltmg, "ltmg")])
+def test_sparse_layers_do_not_depend_on_blocks_or_empty_cells(tissue, monkeypatch, function, layer):
+    expected = function(tissue, copy=True).layers[layer].toarray()
+    monkeypatch.setattr("scimpeller._io.containers.cell_blocks", lambda shape: spans(shape[0], 100))
+
+    def with_empty(values):
+        return np.insert(np.insert(values, [0, 99, *[198] * 100, 600], 0, axis=0), [0, 50], 0, axis=1)
+
+    found = function(sc.AnnData(with_empty(tissue.X.toarray())), copy=True).layers[layer]
+    np.testing.assert_array_equal(found.toarray(), with_empty(expected))
+    assert found.nnz == np.count_nonzero(expected)
 
 
 def test_more_than_two_billion_stored_counts():

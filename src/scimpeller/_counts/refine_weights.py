@@ -1,6 +1,7 @@
 """The refinement's weights, fitted to held-out molecules under a log-normal prior that the genes share."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from scimpeller._runtime.lanes import WIDTH, below, load, lowest_bit
 from scimpeller._runtime.products import plain
 from scimpeller._runtime.workers import run
 
-_ENTRIES, _N_STEPS, _RUN = 2e6, 10, 3 * WIDTH
+_ENTRIES, _N_STEPS, _RUN, _OFFSETS = 2e6, 10, 3 * WIDTH, 2**17
 _START = np.log([0.1, 0.02, 0.003, 0.003, 0.002])
 # The rows of a table of entries.
 _HELD, _RATE, _WEIGHT, _OBSERVED, _EXPECTED = 0, 1, 2, 3, 3 + N_TERMS
@@ -59,12 +60,17 @@ def add_entries(
     `shares` is genes x cells, zero where not measured; `train` includes the `held` fold.
     """
     n_cells = shares.shape[1]
-    dice = np.random.default_rng(seed).random(2 * n_cells + 2 * _RUN, dtype=np.float32)
     _sample(
         shares, plain(train), plain(held), fold.seen_depth, fold.held_depth, fold.rings.indptr, fold.rings.indices,
-        chance.astype(np.float32), seed, dice, np.zeros((n_cells, 2), np.float32),
+        chance.astype(np.float32), seed, _dice(n_cells), np.zeros((n_cells, 2), np.float32),
         np.zeros((2, n_cells + _RUN), np.float32), entries.starts, entries.stops, entries.table,
     )  # fmt: skip
+
+
+@lru_cache(1)
+def _dice(n_cells: int) -> np.ndarray:
+    """Multiples of the golden ratio, modulo 1: any run of them is spread more evenly than random numbers."""
+    return (np.arange(1, _OFFSETS + n_cells + _RUN) * (5**0.5 - 1) / 2 % 1).astype(np.float32)
 
 
 def fit_weights(panels: list[Entries], allowed: np.ndarray, level: np.ndarray) -> np.ndarray:
@@ -138,7 +144,7 @@ def _sample(
             at, count = np.uint32(held[1][entry]), held[2][entry]
             target[at], pairs[at, 0] = count, max(pairs[at, 0] - count, np.float32(0))
             probability[at] += np.float32(0.75) * per_molecule * count
-        offset = int(uniform(seed, gene) * n_cells)
+        offset = int(uniform(seed, gene) * _OFFSETS)
         for first in range(0, n_cells, _RUN):
             chosen = 0
             for j in range(0, _RUN, WIDTH):

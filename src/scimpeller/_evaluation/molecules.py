@@ -56,6 +56,6 @@ class HeldOutMolecules:
         return float(best / held.sum() / np.log(2))
 
 
-def drop_rare_genes(counts: sparse.csc_array, min_cells: int = 10) -> np.ndarray:
+def scorable_genes(counts: sparse.csc_array, min_cells: int = 10) -> np.ndarray:
     """The genes that are detected often enough to be scored."""
     return np.flatnonzero(with_data(counts, counts.data > 0).sum(0) >= min_cells)

@@ -31,10 +31,11 @@ def walker(graph: sparse.csr_array, *, p: float = 1, q: float = 1) -> Walker:
         walks[0] = starts
 
         def advance(block: slice) -> None:
+            edges = np.empty(block.stop - block.start, dtype=np.int64)
             for step in range(1, length):
                 key, here, out = step_key(seed, step), walks[step - 1, block], walks[step, block]
                 if step == 1 or p == q == 1:
-                    _uniform_step(indptr, indices, here, key, block.start, out)
+                    _uniform_step(indptr, indices, here, key, block.start, edges, out)
                 else:
                     _biased_step(indptr, indices, walks[step - 2, block], here, 1 / p, 1 / q, key, block.start, out)
 
@@ -50,12 +51,17 @@ def step_key(seed: int, step: int) -> int:
 
 @kernel
 def _uniform_step(
-    indptr: np.ndarray, indices: np.ndarray, here: np.ndarray, key: int, first: int, out: np.ndarray
+    indptr: np.ndarray, indices: np.ndarray, here: np.ndarray, key: int, first: int, edges: np.ndarray, out: np.ndarray
 ) -> None:
+    """First each walk's edge, then its end: in two short loops, many reads can wait for memory together."""
     for walk in range(len(here)):
-        start, stop = indptr[here[walk]], indptr[here[walk] + 1]
-        bits = np.int64(stream(key, first + walk) >> np.uint64(32))
-        out[walk] = indices[start + (bits * (stop - start) >> 32)] if stop > start else here[walk]
+        prefetch(indptr, here[np.uint64(min(walk + 4 * _AHEAD, len(here) - 1))])
+        cell, bits = np.uint64(here[walk]), np.int64(stream(key, first + walk) >> np.uint64(32))
+        start, stop = indptr[cell], indptr[cell + np.uint64(1)]
+        edges[walk] = start + (bits * (stop - start) >> 32) if stop > start else -1
+    for walk in range(len(here)):
+        prefetch(indices, edges[np.uint64(min(walk + 4 * _AHEAD, len(here) - 1))])
+        out[walk] = indices[np.uint64(edges[walk])] if edges[walk] >= 0 else here[walk]
 
 
 @kernel

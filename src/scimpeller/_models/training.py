@@ -20,7 +20,8 @@ from scimpeller._runtime.workers import begin
 
 BATCH_SIZE = 256
 _N_CHECKS, _PATIENCE, _DECAY = 6, 2, 0.2
-_STRETCH = 16  # steps whose walks are drawn together, while those before them are taken
+_STRETCH = 16  # steps whose inputs are made together, while those before them are taken
+_READ_AHEAD = 2**22  # the most target values that are made with them
 
 
 @dataclass(frozen=True)
@@ -109,24 +110,29 @@ def _batches(
     read, batches = row_reader(lesson.targets, device), mini_batches(lesson.targets.shape[0], BATCH_SIZE, rng)
     weights = None if lesson.cell_weights is None else put(np.tile(lesson.cell_weights, len(lesson.views)), device)
 
-    def backward(start: int, part: slice) -> None:
-        part = slice(start + part.start, start + part.stop)
-        output = objective.decoder(embed(part))
-        gradient = objective.gradient(output.detach(), read(rows[part], index[part]))
-        output.backward(gradient if weights is None else gradient.mul_(weights[index[part], None]))
-
-    def draw() -> tuple[list[np.ndarray], np.ndarray, torch.Tensor, Task]:
-        stretch = list(islice(batches, _STRETCH))
-        rows = np.concatenate(stretch)
+    def stretch(rows: np.ndarray, seed: int) -> Callable[[int, slice], None]:
         index = put(rows, device)
-        return stretch, rows, index, begin(trainer, index, int(rng.integers(2**62)))
+        embed = trainer(index, seed)
+        targets = read(rows, index) if len(rows) * lesson.targets.shape[1] <= _READ_AHEAD else None
+
+        def backward(start: int, part: slice) -> None:
+            part = slice(start + part.start, start + part.stop)
+            output = objective.decoder(embed(part))
+            target = read(rows[part], index[part]) if targets is None else targets[part]
+            gradient = objective.gradient(output.detach(), target)
+            output.backward(gradient if weights is None else gradient.mul_(weights[index[part], None]))
+
+        return backward
+
+    def draw() -> tuple[list[int], Task]:
+        rows = list(islice(batches, _STRETCH))
+        return np.cumsum([0, *map(len, rows)]).tolist(), begin(stretch, np.concatenate(rows), int(rng.integers(2**62)))
 
     coming = draw()
     while True:
-        (stretch, rows, index, task), coming = coming, draw()
-        embed = task.result()
-        for start, stop in pairwise(np.cumsum([0, *map(len, stretch)]).tolist()):
-            yield partial(backward, start), stop - start
+        (bounds, task), coming = coming, draw()
+        for start, stop in pairwise(bounds):
+            yield partial(task.result(), start), stop - start
 
 
 def _held_out_loss(network: Network, objective: Objective, lesson: Lesson) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextvars import ContextVar, copy_context
-from threading import Condition, Thread
+from threading import Condition, Thread, current_thread, main_thread
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Crew:
     def close(self) -> None:
         """Drop what has not begun. A running task ends when it next waits for one of its own."""
         with self.changed:
-            self.closed = True
+            self.closed, self.pending = True, []
             self.changed.notify_all()
         for thread in self._threads:
             thread.join()
@@ -54,7 +54,7 @@ class Task(Generic[T]):
         self._crew, self._call, self._context = crew, call, copy_context()
         self.spare, self.done = spare or _spare.get(), False
         self._context.run(_spare.set, self.spare)
-        self._error: Exception | None = CancelledError()
+        self._error: BaseException | None = CancelledError()
         with crew.changed:
             crew.pending.append(self)
             crew.changed.notify_all()
@@ -62,8 +62,10 @@ class Task(Generic[T]):
     def run(self) -> None:
         try:
             self._value, self._error = self._context.run(self._call), None
-        except Exception as error:
+        except BaseException as error:
             self._error = error
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
+                raise  # it is meant for the whole call, and nobody may be waiting for this task yet
         finally:
             del self._call
             self.done = True

@@ -13,7 +13,7 @@ from scimpeller._counts.basis import log_scaled
 from scimpeller._counts.matrix import measured
 from scimpeller._evaluation import decoys
 from scimpeller._evaluation.entries import HiddenEntries
-from scimpeller._evaluation.molecules import HeldOutMolecules, drop_rare_genes
+from scimpeller._evaluation.molecules import HeldOutMolecules, scorable_genes
 from scimpeller._io import keys
 from scimpeller._io.reading import Reading
 from scimpeller._io.space import read_coordinates
@@ -52,7 +52,7 @@ class Tasks:
             self.groups = rough_groups(
                 principal_components(replace(self.data, spatial_graph=None), GeneGraph(), self.seed)
             )
-        genes = drop_rare_genes(self.counts)
+        genes = scorable_genes(self.counts)
         if len(genes) < 3:
             raise ValueError("Fewer than 3 genes are detected in 10 cells, which is too few to evaluate on.")
         split, groups = HeldOutMolecules.draw(self.counts[:, genes], self.share, rng), self.groups

@@ -100,10 +100,10 @@ class PathBatches:
             else []
         )
 
+        features, *first_hops = (table.index_select(0, rows) for table in (self.features, *self.first_hops))
+
         def embed(part: slice) -> torch.Tensor:
-            index = rows[part]
-            hidden = self.features.index_select(0, index)
-            hops = [table.index_select(0, index) for table in self.first_hops]
+            index, hidden, hops = rows[part], features[part], [means[part] for means in first_hops]
             for number in range(network.settings.n_layers):
                 if number:
                     recent = self.recent[number - 1].index_copy_(0, index, hidden.detach())
