@@ -64,6 +64,7 @@ def calls():
     return {
         **{name: plain(getattr(si.pp, name[3:])) for name in PP},
         "tl.impute": plain(si.tl.impute),
+        "tl.impute, lazy": plain(si.tl.impute, lazy=True),
         "tl.impute, with uncertainty": plain(si.tl.impute, uncertainty=True),
         "tl.impute, with a model": with_model,
         "tl.impute_impeller, as published": plain(si.tl.impute_impeller, objective="published"),
@@ -112,9 +113,9 @@ def functions(seeds):
 
 def million(seeds):
     rows = []
-    for name in (*PP, "tl.impute", "tl.impute_gaegat"):
+    for name in (*PP, "tl.impute", "tl.impute, lazy", "tl.impute_gaegat"):
         small, large = (isolated(case, name, tissue_file(n_cells)) for n_cells in (100_000, 1_000_000))
-        rows.append({"call": name, "s": large["s"], "peak GB": large["peak"]})
+        rows.append({"call": name, "s": large["s"], "peak GB": large["peak"], "GB added": large["added"]})
         for label, key in (("wall time", "s"), ("user CPU time", "cpu"), ("memory added", "added")):
             rows[-1][f"{label}, x"] = large[key] / small[key]
     show("A million cells x 500 genes, and the factor over 100,000", rows, digits=3)

@@ -1,9 +1,13 @@
+from threading import get_ident
+
 import anndata
 import numpy as np
 import pytest
 from helpers import assert_same, dense, shared_path
 from scipy import io
 
+import scimpeller as si
+from scimpeller._pipeline.predict import Predictor
 from scimpeller.cli import main
 
 
@@ -32,6 +36,14 @@ def test_round_trip(tissue, imputed, tmp_path, before, after):
     assert run("impute", source, target, "--overwrite", "--genes", "gene3", "--no-spatial", "--uncertainty") == 0
     assert read(target).layers["imputed_sd"].shape == (600, 1)
     assert {path.name for path in tmp_path.iterdir()} == {source.name, target.name}
+
+
+def test_the_layer_is_written_on_the_threads_given(tmp_path, monkeypatch):
+    si.datasets.tissue(n_cells=200, n_genes=600).write_h5ad(tmp_path / "in.h5ad")
+    used, predict = set(), Predictor.__call__
+    monkeypatch.setattr(Predictor, "__call__", lambda *given: used.add(get_ident()) or predict(*given))
+    assert run("impute", tmp_path / "in.h5ad", tmp_path / "out.h5ad", "--n-jobs", 1) == 0
+    assert len(used) == 1
 
 
 def test_a_10x_folder(tissue, tmp_path):

@@ -77,7 +77,7 @@ def _impute(source: Path, target: Path, overwrite: bool = False, model: Path | N
     fitted = None if model is None else si.load(model)
     with opened(source) as adata:
         result = si.tl.impute(adata, model=fitted, lazy=True, **options)
-        write_data(adata if result is None else result, target)
+        write_data(adata if result is None else result, target, options.get("n_jobs"))
 
 
 def _demo(picture: Path = Path("scimpeller_demo.png"), overwrite: bool = False) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._runtime.cluster import on_each
-from scimpeller._runtime.workers import is_deferred, spans
+from scimpeller._runtime.workers import each, is_deferred, spans
 
 T = TypeVar("T")
 MAX_BLOCK_CELLS = 2**14
@@ -72,7 +72,7 @@ class Counts:
         """`function(columns, genes, *shared)` for each panel of genes, with its columns for all cells."""
         if self.on_dask:
             return on_each(function, [self.columns(genes) for genes in panels], panels, shared)
-        return on_each(lambda genes, _, *rest: function(self.columns(genes), genes, *rest), panels, panels, shared)
+        return each(lambda genes: function(self.columns(genes), genes, *shared), panels)
 
     def columns(self, genes: np.ndarray) -> Any:
         """All cells' counts of `genes` as CSC, or a dask task that gives them."""

@@ -63,8 +63,13 @@ class BatchSize:
 
 def by_rows(function: Callable[[slice], torch.Tensor], n_rows: int, widest: int, device: torch.device) -> np.ndarray:
     """`function` of each batch of rows, without gradients, as one array. It works with `widest` values a row."""
-    on_rows = torch.no_grad()(lambda rows: fetch(function(rows)))
-    if device.type == "cpu":
+
+    @torch.no_grad()
+    def on_rows(rows: slice) -> np.ndarray:
+        torch.get_num_threads()  # a new thread takes up torch's setting only once it has asked for it
+        return fetch(function(rows))
+
+    if device.type == "cpu" and torch.get_num_threads() == 1:  # otherwise torch's own threads have the cores
         return in_rows(on_rows, n_rows, max(_CPU_VALUES // widest, 256))
     size = BatchSize(_DEVICE_VALUES // widest + 1)
     return size.attempt(lambda batches: np.concatenate(list(map(on_rows, batches))), n_rows)

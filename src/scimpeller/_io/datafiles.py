@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import anndata
+import dask
 import h5py
 import numpy as np
 import zarr
@@ -13,6 +14,7 @@ from anndata import AnnData
 from anndata.experimental import read_elem_lazy
 
 from scimpeller._io.files import replacing
+from scimpeller._runtime.workers import resolve_threads, use_threads
 
 FORMATS = (".h5ad", ".zarr")
 _TENX = "filtered_feature_bc_matrix"
@@ -35,7 +37,7 @@ def opened(path: Path) -> Iterator[AnnData]:
         yield adata
 
 
-def write_data(adata: AnnData, path: Path) -> None:
+def write_data(adata: AnnData, path: Path, n_jobs: int | None) -> None:
     """Write, taking the dense lazy layers out of `adata` to store them in chunks like those that they come in."""
     lazy = [
         name for name, layer in adata.layers.items() if name and isinstance(getattr(layer, "_meta", None), np.ndarray)
@@ -43,7 +45,11 @@ def write_data(adata: AnnData, path: Path) -> None:
     layers = {name: adata.layers.pop(name) for name in lazy}
     with replacing(path) as temporary:
         adata.write_zarr(temporary) if path.suffix == ".zarr" else adata.write_h5ad(temporary)
-        with _store(temporary, "r+", "layers") as group:
+        with (
+            dask.config.set(num_workers=resolve_threads(n_jobs)),
+            use_threads(1),  # within each of dask's
+            _store(temporary, "r+", "layers") as group,
+        ):
             for name, layer in layers.items():
                 chunks = (min(layer.shape[0], 2**13), layer.chunksize[1])
                 anndata.io.write_elem(group, name, layer, dataset_kwargs={"chunks": chunks})

@@ -27,7 +27,7 @@ def n_threads() -> int:
 @contextmanager
 def use_threads(n_jobs: int | None) -> Iterator[None]:
     """Run tasks on `n_jobs` threads. BLAS and OpenMP get one, since the tasks are what runs in parallel."""
-    with threadpool_limits(1), closing(Crew(_resolve(n_jobs))) as crew:
+    with threadpool_limits(1), closing(Crew(resolve_threads(n_jobs))) as crew:
         token = _crew.set(crew)
         try:
             yield
@@ -35,7 +35,7 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
             _crew.reset(token)
 
 
-def _resolve(n_jobs: int | None) -> int:
+def resolve_threads(n_jobs: int | None) -> int:
     cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     if n_jobs is None:
         n_jobs = min(_scanpys_choice() or cores, cores)

@@ -73,9 +73,9 @@ def impute(
     rng
         The seed. The same one gives the same result on one machine.
     device
-        Where the network runs; ``"auto"`` takes a CUDA GPU if there is one.
+        Where walks, training and prediction run; ``"auto"`` takes a CUDA GPU if there is one.
     n_jobs
-        Threads. By default ``scanpy.settings.n_jobs`` if that was changed from 1, and otherwise all cores.
+        Threads. By default ``scanpy.settings.n_jobs`` if you changed it, and otherwise all cores.
     progress
         Show a progress bar. By default in terminals and notebooks.
     copy
