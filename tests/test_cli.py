@@ -7,6 +7,7 @@ from helpers import assert_same, dense, shared_path
 from scipy import io
 
 import scimpeller as si
+from scimpeller._io.datafiles import opened
 from scimpeller._pipeline.predict import Predictor
 from scimpeller.cli import main
 
@@ -36,6 +37,19 @@ def test_round_trip(tissue, imputed, tmp_path, before, after):
     assert run("impute", source, target, "--overwrite", "--genes", "gene3", "--no-spatial", "--uncertainty") == 0
     assert read(target).layers["imputed_sd"].shape == (600, 1)
     assert {path.name for path in tmp_path.iterdir()} == {source.name, target.name}
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_raw_stays_on_disk(tissue, imputed, tmp_path, suffix):
+    getattr(tissue, f"write_{suffix}")(source := tmp_path / f"in.{suffix}")
+    with opened(source) as adata:
+        assert adata.raw is None
+    tissue.raw = tissue.copy()
+    getattr(tissue[:, :50].copy(), f"write_{suffix}")(source)
+    with opened(source) as adata:
+        assert hasattr(adata.raw.X, "compute")
+    assert run("impute", source, tmp_path / "out.h5ad", "--use-raw") == 0
+    assert_same(read(tmp_path / "out.h5ad").layers["imputed"], imputed.layers["imputed"][:, :50])
 
 
 def test_the_layer_is_written_on_the_threads_given(tmp_path, monkeypatch):

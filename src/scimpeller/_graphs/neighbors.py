@@ -38,7 +38,7 @@ class _Index:
         """The list that each point would belong to."""
         if (guide := self.guide) is None:
             return np.zeros(len(points), dtype=np.int32)
-        return in_rows(lambda rows: guide.search(points[rows], 1, 3)[0][:, 0], len(points))
+        return in_rows(lambda rows: guide.search(points[rows], 1, 3)[0][:, 0].clip(0), len(points))
 
     def search(self, queries: np.ndarray, k: int, n_probes: int, own: np.ndarray | None = None) -> list[np.ndarray]:
         """The `k` nearest members, besides each query's `own`, and their squared distances."""

@@ -75,8 +75,11 @@ def _store(path: Path, mode: Any, group: str = "") -> Iterator[Any]:
 
 
 def _read_lazily(group: Any) -> AnnData:
-    slots = [slot for slot in ("obs", "var", "obsm", "varm", "obsp", "varp", "uns", "raw") if slot in group]
+    slots = [slot for slot in ("obs", "var", "obsm", "varm", "obsp", "varp", "uns") if slot in group]
     parts = {slot: anndata.io.read_elem(group[slot]) for slot in slots}
+    if "raw/X" in group:
+        raw = group["raw"]
+        parts["raw"] = {key: (read_elem_lazy if key == "X" else anndata.io.read_elem)(raw[key]) for key in raw}
     layers = {name: read_elem_lazy(group["layers"][name]) for name in group.get("layers", ())}
     return AnnData(read_elem_lazy(group["X"]) if "X" in group else None, layers=layers, **parts)
 
