@@ -44,7 +44,7 @@ class _Index:
         """The `k` nearest members, besides each query's `own`, and their squared distances."""
         probes = np.zeros((len(queries), 1), dtype=np.int32)
         if self.guide is not None:
-            probes = self.guide.search(queries, n_probes, n_probes // 4 + 3)[0]
+            probes = self.guide.search(queries, n_probes, n_probes // 8 + 3)[0]
         found = [np.full((len(queries), k), -1, np.int32), np.full((len(queries), k), np.inf, np.float32)]
         own = np.full(len(queries), -1) if own is None else own
         _search(queries, own, probes, self.pages, self.members, self.bounds, aligned(1, _PAGE)[0], *found)
@@ -73,11 +73,11 @@ def nearest(
     points = np.ascontiguousarray(points, dtype=np.float32)
     lists = _Index(points, np.arange(len(points)) if reference is None else reference, EXACT_UP_TO)
     # Points of one list search the same lists, which then stay in cache.
-    order = np.argsort(lists.homes(points), kind="stable")
+    order = lists.members[lists.members >= 0] if reference is None else np.argsort(lists.homes(points), kind="stable")
     index, distance = np.empty((len(points), k), dtype=np.int32), np.empty((len(points), k), dtype=np.float32)
 
     def search(rows: slice) -> None:
-        own = order[rows]
+        own = order[rows].astype(np.int64)
         index[own], squared = lists.search(points[own], k, n_probes, own)
         distance[own] = np.sqrt(squared)
 
