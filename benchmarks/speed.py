@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 from common import SHARED, command, load, show
 from measure import isolated, tissue, tissue_file, watched
+from sklearn.neighbors import NearestNeighbors
 
 import scimpeller as si
 
@@ -234,6 +235,18 @@ def walks(seeds):
     show("Walks on one core, ten random neighbours a cell", rows, digits=3)
 
 
+def recall(seeds):
+    rows = []
+    for n_cells in (10_000, 100_000, 1_000_000):
+        points = np.random.default_rng(0).normal(size=(n_cells, 20)) / np.arange(1, 21) ** 0.7
+        adata = anndata.AnnData(obs={"number": np.arange(n_cells)}, obsm={"X_pca": points})
+        si.pp.gene_graph(adata, use_rep="X_pca")
+        exact = NearestNeighbors(n_neighbors=16, algorithm="brute").fit(points).kneighbors_graph(points[:1000])
+        found = (adata.obsp["gene_distances"][:1000] > 0).multiply(exact).sum()
+        rows.append({"cells": f"{n_cells:,}", "share of the 15 nearest found": found / 15_000})
+    show("The approximate neighbour search", rows, digits=2)
+
+
 def command_line(seeds):
     rows, small, large = [], (1000, 2000, 100), (200_000, 20_000, 4000, 20)
     for size, suffix in ((small, "h5ad"), (large, "h5ad"), (large, "zarr")):
@@ -249,5 +262,5 @@ def command_line(seeds):
 
 
 if __name__ == "__main__":
-    studies = [first_call, functions, threads, real, stages, lazy, walks, million, command_line, device]
+    studies = [first_call, functions, threads, real, stages, lazy, walks, recall, million, command_line, device]
     command(__doc__, studies, repeats=1)
