@@ -91,11 +91,12 @@ def fit_basis(
     total = np.maximum(_squares(lambda rows: residual[rows], residual.shape) / n_cells, noise[genes])
     scale = (np.minimum(detected[genes] / 10, 1) / np.sqrt(total)).astype(np.float32)
     signs = rng.integers(2, size=residual.shape, dtype=bool)
-    scrambled = in_rows(
-        lambda rows: np.multiply(residual[rows], scale, out=residual[rows]) * (1 - 2 * signs[rows].view(np.int8)),
-        n_cells,
-        block,
-    )
+
+    def scale_and_scramble(rows: slice) -> np.ndarray:
+        residual[rows] *= scale
+        return residual[rows] * (1 - 2 * signs[rows].view(np.int8))
+
+    scrambled = in_rows(scale_and_scramble, n_cells, block)
     trend = np.linalg.qr(np.polynomial.chebyshev.chebvander(_ranks(depth), 6) * root[:, None])[0]
     graphs = [None] if spatial is None else [None, spatial]
     found = run(partial(_components, residual, scrambled, trend, n_components), graphs, rng.spawn(len(graphs)))

@@ -46,10 +46,8 @@ class Split:
         self, counts: sparse.csc_array, cells: np.ndarray, genes: np.ndarray, shares: tuple[float, ...]
     ) -> np.ndarray:
         parts, edges = np.zeros((len(shares), counts.nnz), dtype=np.float32), np.cumsum(shares)
-        keys, none_first = (
-            (cells.astype(np.int64), genes.astype(np.int64)),
-            (1 - shares[0]) ** np.arange(EXACT_UP_TO + 1.0),
-        )
+        keys = cells.astype(np.int64), genes.astype(np.int64)
+        none_first = (1 - shares[0]) ** np.arange(EXACT_UP_TO + 1.0)
         _deal(*plain(counts), *keys, self.seed, edges, none_first, self.whole_entries, parts)
         return parts
 

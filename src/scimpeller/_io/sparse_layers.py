@@ -16,12 +16,8 @@ def sparse_layers(
 
     They store no entry that the counts do not.
     """
-    shape, most, n_features = (
-        (values.other_values.shape[0], len(columns)),
-        values.n_stored.sum(),
-        len(values.source.var),
-    )
-    blocks = values.counts.by_cells(_in_columns, values.genes, n_features, columns, function, *shared)
+    shape, most = (values.other_values.shape[0], len(columns)), values.n_stored.sum()
+    blocks = values.counts.by_cells(_in_columns, values.genes, len(values.source.var), columns, function, *shared)
     layers: list[list[np.ndarray]] = []
     for cells, parts in zip(values.counts.cells, blocks):
         # Memory that is never written to costs nothing.

@@ -69,7 +69,7 @@ def train(
     scale = n_rows / min(BATCH_SIZE, n_rows) / max(objective.size(lesson.targets.data), 1)
     checks = set(np.linspace(0, n_steps, _N_CHECKS + 1).round().astype(int))
     best, size = Best(optimiser, _PATIENCE), BatchSize(2 * BATCH_SIZE)
-    best.is_past(0, _held_out_loss(network, objective, lesson))
+    best.is_past(0, _held_out_loss(network, objective, lesson))  # the untrained network is a candidate too
     with progress_bar(n_steps, "Training") as bar:
         for step, (backward, length) in zip(range(1, n_steps + 1), _batches(network, objective, lesson, rng)):
             accumulate(optimiser, backward, length, size)
