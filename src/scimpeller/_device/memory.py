@@ -60,6 +60,10 @@ class BatchSize:
                     raise
                 self.size = -(-min(self.size, length) // 2)
 
+    def each(self, function: Callable[[slice], T], length: int) -> list[T]:
+        """`function` of each batch, for work that can simply be done again."""
+        return self.attempt(lambda batches: list(map(function, batches)), length)
+
 
 def by_rows(function: Callable[[slice], torch.Tensor], n_rows: int, widest: int, device: torch.device) -> np.ndarray:
     """`function` of each batch of rows, without gradients, as one array. It works with `widest` values a row."""
@@ -71,8 +75,7 @@ def by_rows(function: Callable[[slice], torch.Tensor], n_rows: int, widest: int,
 
     if device.type == "cpu" and torch.get_num_threads() == 1:  # otherwise torch's own threads have the cores
         return in_rows(on_rows, n_rows, max(_CPU_VALUES // widest, 256))
-    size = BatchSize(_DEVICE_VALUES // widest + 1)
-    return size.attempt(lambda batches: np.concatenate(list(map(on_rows, batches))), n_rows)
+    return np.concatenate(BatchSize(_DEVICE_VALUES // widest + 1).each(on_rows, n_rows))
 
 
 def or_on_cpu(function: Callable[[torch.device], T], device: torch.device) -> T:

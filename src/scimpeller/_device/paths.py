@@ -48,7 +48,7 @@ class DevicePaths(Paths):
                     choice = self._biased_choice(walks[step - 2, part], here, bits)
                 walks[step, part] = self.indices[self.indptr[here] + choice]
 
-        self.batch.attempt(lambda parts: list(map(advance, parts)), len(starts))
+        self.batch.each(advance, len(starts))
         return walks
 
     def _biased_choice(self, before: torch.Tensor, here: torch.Tensor, bits: torch.Tensor) -> torch.Tensor:
@@ -73,7 +73,7 @@ class DevicePaths(Paths):
         def fill(part: slice) -> None:
             out[:, part] = fetch(on_device(put(values[:, part], self.device), put(weights[:, part], self.device)))
 
-        BatchSize(values.shape[1]).attempt(lambda parts: list(map(fill, parts)), values.shape[1])
+        BatchSize(values.shape[1]).each(fill, values.shape[1])
         return out
 
     def _step(self, values: Any, plus: tuple[Any, Any] | None = None) -> torch.Tensor:

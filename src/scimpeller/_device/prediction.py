@@ -44,7 +44,7 @@ class Resident:
         with self._lock:  # one thread at a time, or each would need the memory
             try:
                 self._tensors = self._tensors or {name: put(x, self._device) for name, x in self._arrays.items()}
-                found = self._batch.attempt(lambda parts: list(map(on_batch, parts)), by_gene[0].shape[-1])
+                found = self._batch.each(on_batch, by_gene[0].shape[-1])
             except torch.cuda.OutOfMemoryError:
                 self._device, self._tensors = CPU, {}
                 return None

@@ -1,13 +1,14 @@
 """The mean of features over all walks from a cell, step by step."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from scimpeller._graphs.adjacency import transitions
-from scimpeller._graphs.walks import walker
+from scimpeller._graphs.walks import Walker, walker
 from scimpeller._runtime.products import product
 
 _BIASED_WALKS = 32
@@ -21,7 +22,11 @@ class Paths:
 
     def walks(self, starts: Any, length: int, seed: int) -> Any:
         """Length x starts: one walk from each start."""
-        return walker(self.transitions, p=self.p, q=self.q)(np.asarray(starts), length, seed)
+        return self._walker(np.asarray(starts), length, seed)
+
+    @cached_property
+    def _walker(self) -> Walker:
+        return walker(self.transitions, p=self.p, q=self.q)
 
     def hop_means(self, values: Any, n_hops: int) -> Iterator[Any]:
         """The expected `values` (cells x channels) after 1 to `n_hops` steps."""

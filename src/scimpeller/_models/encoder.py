@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from scimpeller._device.memory import fetch
+
 Weights = dict[str, np.ndarray]
 # From the cells of several mini-batches, and a seed, to a function that embeds a slice of them, with gradients.
 Trainer = Callable[[torch.Tensor, int], Callable[[slice], torch.Tensor]]
@@ -78,7 +80,7 @@ def torch_threads(number: int) -> Iterator[None]:
 
 
 def weights_of(module: torch.nn.Module) -> Weights:
-    return {name: value.detach().cpu().numpy().copy() for name, value in module.state_dict().items()}
+    return {name: fetch(value).copy() for name, value in module.state_dict().items()}
 
 
 def load_weights(module: torch.nn.Module, weights: Weights) -> None:

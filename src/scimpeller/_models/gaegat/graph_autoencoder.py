@@ -44,7 +44,7 @@ class GraphEncoder(nn.Module):
 
         if isinstance(self.first, DotAttention):
             with repeatable(device):
-                BatchSize(_ATTENDING).attempt(lambda parts: list(map(fill, parts)), len(features))
+                BatchSize(_ATTENDING).each(fill, len(features))
         return sparse.csr_array((weights, graph.indices, graph.indptr), shape=graph.shape)
 
 

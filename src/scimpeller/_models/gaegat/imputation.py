@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scimpeller._device.memory import fetch
+from scimpeller._device.memory import fetch, put
 from scimpeller._models.adam import Adam
 from scimpeller._models.gaegat.autoencoder import Autoencoder, descend, in_blocks, reconstruction_loss
 from scimpeller._models.gaegat.settings import Gaegat
@@ -34,10 +34,10 @@ def fit_imputation(
 
     Trained to the end it would learn to give back its input, zeros included, and impute nothing.
     """
-    hidden = torch.from_numpy(rng.random(values.shape, dtype=np.float32) < _HIDDEN).to(values.device) & (values > 0)
+    hidden = put(rng.random(values.shape, dtype=np.float32) < _HIDDEN, values.device) & (values > 0)
     hidden[_CHECKED_CELLS:] = False
     truth, values = fetch(values[hidden]), values * ~hidden
-    model, cells = Autoencoder(values.mean(0)).to(values.device), torch.from_numpy(by_cell).to(values.device)
+    model, cells = Autoencoder(values.mean(0)).to(values.device), put(by_cell, values.device)
 
     def loss(rows: torch.Tensor) -> torch.Tensor:
         return imputation_loss(model, values[rows], weights[rows], cells[rows], settings.beta * len(rows) / len(values))
