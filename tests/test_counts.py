@@ -82,7 +82,9 @@ def test_gene_head_matches_scikit_learn():
     embedding, depth = rng.normal(size=(2000, 4)).astype(np.float32), rng.uniform(0.5, 2, 2000).astype(np.float32)
     counts = rng.poisson(depth[:, None] * np.exp(embedding @ rng.normal(0, 0.6, (4, 5)) - 1))
     batch = np.zeros(2000, dtype=int)
-    table = normaliser(embedding, depth, np.arange(2000), batch, stratify(embedding, batch, 50, 16, rng), 1, 2000, rng)
+    table = normaliser(
+        embedding, depth, np.arange(2000), batch, stratify(embedding, batch, 50, 16, rng, depth), 1, 2000, rng
+    )
     found = regress(table, counts.T @ embedding, counts.sum(0)[None], np.full((5, 4), 50.0), np.zeros((5, 4)))
     for gene in range(5):
         model = PoissonRegressor(alpha=50 / depth.sum(), tol=1e-8).fit(embedding, counts[:, gene] / depth, depth)

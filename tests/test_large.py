@@ -39,12 +39,12 @@ def test_a_lazy_layer_computes_only_what_is_asked(monkeypatch):
     assert_same(adata.layers["imputed_sd"].compute(), eager.layers["imputed_sd"])
 
 
-def test_any_block_is_predicted_as_in_the_whole(tissue):
+def test_any_genes_are_predicted_as_in_the_whole(tissue):
     data = read(tissue, locate(tissue, None, False), "spatial").data
     predict = run_method(data, Impeller(max_steps=30), GeneGraph(), "molecules", 0, CPU, False).predict
-    everything, genes, cells = np.arange(120), np.array([3, 77, 119]), np.array([5, 6, 410])
+    everything, genes = np.arange(120), np.array([3, 77, 119])
     whole = predict(data.counts.columns(everything), everything)[0]
-    assert_same(predict(data.counts.columns(genes), genes, cells)[0], whole[np.ix_(cells, genes)])
+    assert_same(predict(data.counts.columns(genes), genes)[0], whole[:, genes])
 
 
 def test_the_sample_is_bounded_and_keeps_unusual_cells_and_surroundings():

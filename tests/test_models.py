@@ -85,9 +85,20 @@ def test_a_newer_format_is_refused(model, tmp_path):
         si.load(tmp_path / "newer")
 
 
-def test_format_version_1_still_opens_and_predicts():
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_version_still_opens_and_predicts(version):
     stored = anndata.read_h5ad(FIXTURES / "result_v1.h5ad")
     assert si.pl.report(stored, show=False).shape == (2, 2)
-    again = si.tl.impute(stored, model=si.load(FIXTURES / "model_v1.safetensors"), copy=True)
+    again = si.tl.impute(stored, model=si.load(FIXTURES / f"model_v{version}.safetensors"), copy=True)
+    assert again.uns["imputed"]["scores"]["optimistic"] == (version > 1)
     assert divergence(stored.layers["imputed"], again.layers["imputed"]) < 1e-3
     assert_same(again.layers["imputed"].sum(1), stored.layers["imputed"].sum(1))
+
+
+def test_a_models_own_cells_are_marked_optimistic(sections, model, tmp_path):
+    model.save(tmp_path / "model")
+    some = sections[0][:400, ::-1].copy()
+    some.X = np.log1p(dense(some.X))
+    for adata, seen in ((sections[0], True), (some, True), (sections[1], False)):
+        result = si.tl.impute(adata, model=si.load(tmp_path / "model"), copy=True)
+        assert result.uns["imputed"]["scores"]["optimistic"] == seen

@@ -11,7 +11,7 @@ from scimpeller._io.values import locate, read_values
 
 
 def recovered(adata, **where):
-    values = read_values(adata, locate(adata, where.get("layer"), where.get("use_raw", False)))
+    values = read_values(adata, locate(adata, where.get("layer"), where.get("use_raw", False), where.get("scale")))
     return values.counts.rows(np.arange(len(values.cells))).toarray(), values.scale
 
 
@@ -80,7 +80,7 @@ def test_noise_makes_no_gene_follow_another_or_its_neighbours(kind):
     }[kind]
     si.tl.impute(adata)
     varying = shares(adata.layers["imputed"])[:, variation(adata.layers["imputed"]) > 0.01]
-    if kind == "poisson":
+    if kind in ("poisson", "doubled"):
         assert varying.shape[1] <= 3
         return
 
@@ -149,3 +149,141 @@ def test_real_tpm_is_recognised():
     assert recovered(adata)[1].describe() == "values without counts"
     sc.pp.log1p(adata, base=2)
     assert recovered(adata)[1].describe() == "values without counts, log1p in base 2"
+
+
+def ambient_corrected(counts):
+    return np.maximum(counts - 0.05 * np.outer(counts.sum(1), counts.sum(0)) / counts.sum(), 0)
+
+
+def amplified(counts, mean):
+    return counts + np.random.default_rng(0).negative_binomial(np.maximum(counts, 1), 1 / mean) * (counts > 0)
+
+
+@pytest.fixture(scope="module")
+def transcriptome():
+    """Counts of which most genes are rare, and the rates behind them."""
+    adata = si.datasets.cells(n_cells=500, n_genes=4000, depth=600)
+    detected = dense(adata.X).any(0)
+    return dense(adata.X)[:, detected].astype(float), adata.layers["truth"][:, detected]
+
+
+CHANGES = {
+    "per 10,000": lambda x: 1e4 * shares(x),
+    "per million": lambda x: 1e6 * shares(x),
+    "median total": lambda x: np.median(x.sum(1)) * shares(x),
+    "doubled": lambda x: 2 * x,
+    "log": np.log1p,
+    "log2": lambda x: np.log2(1 + x),
+    "root": np.sqrt,
+    "arcsinh": np.arcsinh,
+    "one decimal": lambda x: x.round(1),
+    "three decimals": lambda x: x.round(3),
+    "float32": lambda x: x.astype(np.float32).astype(float),
+    "centred": lambda x: x - x.mean(0),
+}
+
+
+def test_any_chain_of_changes_gives_the_counts_or_a_refusal(transcriptome):
+    counts, rng, n_recovered = transcriptome[0][:120, :900], np.random.default_rng(0), 0
+    counts = counts[:, counts.any(0)]
+    for _ in range(150):
+        values, chain = counts, rng.choice(list(CHANGES), rng.integers(1, 5))
+        with np.errstate(invalid="ignore"):
+            for name in chain:
+                values = CHANGES[name](values)
+        try:
+            found = recovered(AnnData(np.nan_to_num(values, nan=-1)))[0]
+        except ValueError:
+            continue
+        assert np.abs(found - counts).sum() < 0.01 * counts.sum(), chain
+        n_recovered += 1
+    assert n_recovered > 50
+
+
+@pytest.mark.parametrize(
+    ("forward", "back"),
+    [
+        (lambda x: np.round(1e4 * shares(x)), shares),
+        (lambda x: np.floor(1e6 * shares(x)), shares),
+        (lambda x: 2 * x, shares),
+        (lambda x: np.sqrt(1e4 * shares(x)), lambda x: shares(x**2)),
+        (lambda x: np.log1p(np.log1p(1e4 * shares(x))), lambda x: shares(np.expm1(np.expm1(x)))),
+    ],
+    ids=["rounded", "cut", "doubled", "roots", "logged twice"],
+)
+def test_other_scales_give_the_answer_of_the_counts(tissue, imputed, forward, back):
+    tissue.X = forward(dense(tissue.X).astype(float))
+    si.tl.impute(tissue)
+    np.testing.assert_allclose(back(tissue.layers["imputed"]), shares(imputed.layers["imputed"]), rtol=1e-3)
+
+
+@pytest.mark.parametrize("mean", [3, 10])
+@pytest.mark.parametrize("cells", [slice(None), slice(150)], ids=["all cells", "some cells"])
+def test_reads_are_turned_into_molecules(transcriptome, mean, cells):
+    counts, truth = transcriptome
+    reads = counts.copy()
+    reads[cells] = amplified(counts, 10 if cells.stop else mean)[cells]
+    found, expected = (si.tl.impute(AnnData(x), copy=True) for x in (reads, counts))
+    assert found.uns["imputed"]["input"]["scale"] == "reads without UMIs"
+    np.testing.assert_allclose(found.layers["imputed"].sum(1), reads.sum(1), rtol=1e-4)
+    flat_error = divergence(truth, np.tile(counts.sum(0), (len(counts), 1)))
+    gain, best = (flat_error - divergence(truth, adata.layers["imputed"]) for adata in (found, expected))
+    assert gain > 0.6 * best
+    assert found.uns["imputed"]["scores"]["bits"] < 1.15 * expected.uns["imputed"]["scores"]["bits"] + 0.02
+
+
+@pytest.mark.parametrize("depth", [30, 3000, 300_000])
+def test_deep_markers_are_not_taken_for_reads(depth):
+    assert recovered(si.datasets.cells(n_cells=600, n_genes=400, depth=depth))[1].describe() == "counts"
+
+
+@pytest.mark.parametrize("name", ["starmap_mpfc", "mop_500", "klein_subset", "zeisel", "cellbench_5cl"])
+def test_real_bursty_counts_are_not_taken_for_reads(name):
+    assert recovered(real(name))[1].describe() == "counts"
+
+
+@pytest.mark.parametrize("change", ["log", "log2", "root"])
+def test_corrected_counts_are_found_behind_a_transform(tissue, change):
+    corrected = ambient_corrected(dense(tissue.X))
+    np.testing.assert_allclose(recovered(AnnData(CHANGES[change](corrected)))[0], corrected, rtol=1e-4)
+
+
+def test_scanpys_note_of_a_log_is_about_x_alone():
+    values = np.random.default_rng(0).gamma(2, 1, (200, 50)) * (np.arange(200)[:, None] % 7 > np.arange(50) % 7)
+    adata = AnnData(values, layers={"other": values}, uns={"log1p": {"base": None}})
+    assert recovered(adata)[1].describe() == "values without counts, log1p in base e"
+    with pytest.raises(ValueError, match="scale='counts'"):
+        recovered(adata, layer="other")
+    assert recovered(adata, layer="other", scale="counts")[1].describe() == "fractional counts"
+
+
+def test_a_stated_scale_settles_coarse_logs(tissue):
+    counts = dense(tissue.X)
+    tissue.X = np.log1p(1e4 * shares(counts)).round(1)
+    with pytest.raises(ValueError, match="round"):
+        si.tl.impute(tissue)
+    assert np.abs(recovered(tissue, scale="log1p")[0] - counts).sum() < 0.05 * counts.sum()
+    with pytest.raises(ValueError, match="scale must be"):
+        si.tl.impute(tissue, scale="ln")
+
+
+def test_logs_rounded_to_whole_numbers_are_refused(transcriptome):
+    with pytest.raises(ValueError, match="as logs are"):
+        recovered(AnnData(np.log1p(1e4 * shares(transcriptome[0])).round()))
+
+
+@pytest.mark.parametrize("behind", [np.asarray, ambient_corrected], ids=["counts", "corrected"])
+@pytest.mark.parametrize("top", [5, 100])
+def test_one_cell_of_counts_among_logs_is_refused(tissue, behind, top):
+    values = np.log1p(1e4 * shares(behind(dense(tissue.X))))
+    values[1] = dense(tissue.X)[1].clip(max=3)
+    values[1, 50] = top
+    with pytest.raises(ValueError, match="different scales"):
+        recovered(AnnData(values))
+
+
+def test_one_cell_of_logs_among_counts_is_refused(tissue):
+    values = dense(tissue.X)
+    values[1] = np.log1p(1e4 * shares(values))[1]
+    with pytest.raises(ValueError, match="different scales"):
+        recovered(AnnData(values))

@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", type=Path, help="a saved model, to apply without training")
     add("--layer", help="the layer with the counts, if not X")
     add("--use-raw", action="store_true", help="take the counts from raw")
+    add("--scale", help="if the values cannot tell: counts, reads, linear, log1p, log2, log10 or sqrt")
     add("--genes", nargs="+", metavar="GENE", help="write only these genes")
     add("--spatial-key", help="the coordinates in obsm (default: spatial)")
     add("--no-spatial", action="store_const", const=None, dest="spatial_key", help="leave space out")

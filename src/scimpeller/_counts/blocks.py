@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from scimpeller._runtime.cluster import on_each
+from scimpeller._runtime.cluster import on_each, replace_each
 from scimpeller._runtime.workers import each, is_deferred, spans
 
 T = TypeVar("T")
@@ -74,6 +74,16 @@ class Counts:
             return on_each(function, [self.columns(genes) for genes in panels], panels, shared)
         return each(lambda genes: function(self.columns(genes), genes, *shared), panels)
 
+    def rewrite(self, function: Callable[[sparse.csr_array, slice], tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+        """Replace the values. `function(rows, cells)` gives a block's new ones, then arrays over its cells.
+
+        Returns those arrays for all cells.
+        """
+        replace_each(partial(_rewrite, function), self.blocks, self.cells)
+        by_cell = list(on_each(lambda results, cells: results[1:], self.blocks, self.cells))
+        replace_each(lambda results: results[0], self.blocks)
+        return [np.concatenate(parts) for parts in zip(*by_cell)]
+
     def columns(self, genes: np.ndarray) -> Any:
         """All cells' counts of `genes` as CSC, or a dask task that gives them."""
         if not self.on_dask:
@@ -94,6 +104,13 @@ def gene_panels(genes: np.ndarray, n_cells: int) -> list[np.ndarray]:
 
 def _on_matrix(function: Callable[..., T], block: Block, cells: slice, *shared: Any) -> T:
     return function(block.matrix(), cells, *shared)
+
+
+def _rewrite(function: Callable[..., tuple[np.ndarray, ...]], block: Block, cells: slice) -> tuple[Any, ...]:
+    rows = block.matrix().tocsr()
+    values, *by_cell = function(rows, cells)
+    rows.data = values.astype(np.float32)
+    return Block.of(rows.tocsc()), *by_cell
 
 
 def _pick(block: sparse.csc_array, cells: slice, wanted: np.ndarray) -> sparse.csc_array:

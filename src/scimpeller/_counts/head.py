@@ -43,7 +43,7 @@ def fit_head(
     n_views, n_cells, n_dims = embedding.shape
     rows, cells = embedding.reshape(-1, n_dims), np.tile(np.arange(n_cells), n_views)
     depth, batch = np.concatenate([folds.depth.ravel(), set_aside.depth.ravel()]), folds.batch[cells]
-    stratum = np.where(depth > 0, stratify(rows, batch, _STRATA, 16, rng), -1)
+    stratum = np.where(depth > 0, stratify(rows, batch, _STRATA, 16, rng, np.ones(len(rows))), -1)
     sums, totals = folds.sums(embedding[:-1])[genes], folds.totals[:, genes]
     coefficients = np.zeros(sums.shape, dtype=np.float32)
 

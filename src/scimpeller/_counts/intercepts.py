@@ -3,7 +3,11 @@
 import numpy as np
 from scipy import special
 
+from scimpeller._counts.residuals import discoveries
+
 _STRENGTHS = 4.0 ** np.arange(-1, 8)
+# Under a prior up to this strength, levels differ between groups by 6% or more.
+_LOOSE = 256
 _PRIOR_GROUPS, _MARGIN = 8, 1.2
 
 
@@ -12,6 +16,7 @@ def fit_factors(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
     A group's factor has a gamma prior around the gene's, as tight as the genes together and this gene suggest. So a
     weak gene does not differ between groups by chance, and one that a group did not measure takes the others' level.
+    A gene has just one level unless its own totals differ, or it most likely varies as the other genes do.
     """
     pooled = np.maximum(observed.sum(0), 0.1) / np.maximum(expected.sum(0), 1e-30)
     pooled[expected.sum(0) == 0] = 1e-12
@@ -23,12 +28,16 @@ def fit_factors(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
     for row, k in zip(fit, _STRENGTHS):
         by_value = special.gammaln(values + k) - special.gammaln(k) - values * np.log(k)
         row[:] = np.bincount(gene, by_value[which], len(pooled)) - ((observed + k) * np.log1p(mean / k)).sum(0)
-    likelihood, popularity = special.softmax(fit, axis=0), np.ones((len(_STRENGTHS), 1))
+    likelihood, popularity = special.softmax(fit, axis=0), np.where(_STRENGTHS <= _LOOSE, 0.1, 1)[:, None]
     for _ in range(50):
         belief = popularity * likelihood
         belief /= belief.sum(0)
         popularity = belief.mean(1, keepdims=True) + 1e-6
-    return pooled * sum(weight * (observed + k) / (mean + k) for weight, k in zip(belief, _STRENGTHS))
+    relative = sum(weight * (observed + k) / (mean + k) for weight, k in zip(belief, _STRENGTHS))
+    deviance = 2 * special.xlogy(observed, observed / mean).sum(0)
+    p_values = special.chdtrc(np.maximum((expected > 0).sum(0) - 1, 1), np.maximum(deviance, 0))
+    differs = discoveries(p_values, 0.01) | (belief[_STRENGTHS <= _LOOSE].sum(0) > 0.5)
+    return pooled * np.where(differs, relative, 1)
 
 
 def local_factors(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:

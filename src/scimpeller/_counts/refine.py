@@ -26,17 +26,6 @@ class Rings:
     indptr: np.ndarray
     indices: np.ndarray
 
-    def around(self, cells: np.ndarray) -> tuple[np.ndarray, "Rings"]:
-        """The sorted cells that `cells` depend on, and their rings among those; only `cells` keep neighbours."""
-        n_cells = len(self.indptr) // N_RINGS
-        wanted = np.zeros(n_cells, dtype=bool)
-        wanted[cells] = True
-        sizes, own_rows = np.diff(self.indptr), np.repeat(wanted, N_RINGS)
-        indices = self.indices[np.repeat(own_rows, sizes)]
-        wanted[indices] = True
-        indptr = np.concatenate([[0], np.cumsum((sizes * own_rows)[np.repeat(wanted, N_RINGS)])])
-        return np.flatnonzero(wanted), Rings(indptr, (np.cumsum(wanted, dtype=np.int32) - 1)[indices])
-
 
 def spatial_rings(spatial: sparse.csr_array | None, n_cells: int) -> tuple[sparse.csr_array, sparse.csr_array]:
     if spatial is None:

@@ -28,7 +28,8 @@ def overdispersion_p_values(
 ) -> np.ndarray:
     """A score test of Poisson against bursts, on `(y - e)^2 - y` summed over cells, shallow ones weighing more.
 
-    A gamma with the statistic's first three moments keeps the test valid for weak genes.
+    A gamma with the statistic's first three moments keeps the test valid for weak genes. In those it counts pairs of
+    molecules in one cell, so half a pair is taken off, as in any continuity correction.
     """
     depth, values = depth.astype(float), counts.data.astype(float)
     weight = 1 / (depth + 0.2 * np.median(depth) + 1e-9)
@@ -39,20 +40,26 @@ def overdispersion_p_values(
     excess = with_data(counts, values * (values - 1)).T @ weight + summed(2, 1)
     excess -= 2 * (share.T * (counts.T @ by_batch(depth * weight, batch, len(share)))).sum(1)
     variance, skew = np.maximum(2 * summed(2, 2), 1e-30), np.maximum(4 * summed(2, 3) + 8 * summed(3, 3), 1e-40)
+    excess -= summed(2, 3) / np.maximum(summed(2, 2), 1e-300)
     shape, scale = 4 * variance**3 / skew**2, skew / (2 * variance)
-    return special.gammaincc(shape, np.maximum(excess / scale + shape, 0))
+    return np.where(share.any(0), special.gammaincc(shape, np.maximum(excess / scale + shape, 0)), 1)
 
 
 def patch_p_values(
     counts: sparse.csc_array, depth: np.ndarray, batch: np.ndarray, share: np.ndarray, spatial: sparse.csr_array
 ) -> np.ndarray:
-    """Whether residuals agree between spatial neighbours. Scaling by the products' own size allows any dispersion."""
+    """Whether residuals agree between spatial neighbours.
+
+    Scaling by the products' own size allows any dispersion. A gene of a few molecules needs Poisson's variance too.
+    """
     expected = depth[:, None] * share.astype(np.float32)[batch]
     residual = counts.toarray(order="C") - expected
     residual /= np.sqrt(np.maximum(depth, 1))[:, None]
     agreement = np.einsum("ij,ij->j", residual, product(spatial, residual))
     residual *= residual
     variance = 2 * np.einsum("ij,ij->j", residual, product(spatial, residual))
+    poisson = 2 * np.bincount(batch, np.diff(spatial.indptr), len(share)) @ share**2
+    variance = np.maximum(variance, poisson)
     return special.ndtr(-agreement / np.sqrt(np.maximum(variance, 1e-30)))
 
 

@@ -93,5 +93,17 @@ def follows_p_values(
         orders.append(np.empty_like(orders[0]))
         orders[-1][np.argsort(train.batch, kind="stable")] = np.lexsort([rng.random(len(depth)), train.batch])
     observed, *shuffled = run(statistic, orders)
-    null = np.sort(np.concatenate(shuffled))
-    return (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null))
+    return tail_p_values(observed, np.concatenate(shuffled))
+
+
+def tail_p_values(observed: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """The share of the `null` draws above each value; beyond their top 1%, from an exponential tail.
+
+    Counting alone would put a floor under the p-values, which a few markers among thousands of genes cannot pass.
+    """
+    null = np.sort(null)
+    p_values = (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null))
+    tail = null[-max(len(null) // 100, 20) :]
+    beyond = observed > tail[0]
+    p_values[beyond] = len(tail) / len(null) * np.exp((tail[0] - observed[beyond]) / (tail.mean() - tail[0] + 1e-9))
+    return p_values

@@ -8,7 +8,9 @@ from scipy import sparse
 
 from scimpeller._graphs.adjacency import transitions
 
-_FLAT, _VISIBLE = 1e-3, 0.1
+# A decoy that varies by less than this part of its level is flat for any use, whatever it correlates with.
+_FLAT = 0.01
+_VISIBLE = 0.1
 
 
 def false_markers(decoys: np.ndarray, groups: np.ndarray) -> float:
@@ -42,7 +44,7 @@ def false_patterns(decoys: np.ndarray, batch: np.ndarray, spatial: sparse.csr_ar
 
 
 def _standardised(decoys: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """Columns centred within batches and of unit length; zeros for a flat one, whose rounding errors mean nothing."""
+    """Columns centred within batches and of unit length; zeros for a flat one."""
     centred = decoys - pd.DataFrame(decoys, dtype=float).groupby(batch).transform("mean").to_numpy()
     length = np.linalg.norm(centred, axis=0)
     return centred / np.where(length > _FLAT * np.linalg.norm(decoys, axis=0), length, np.inf)

@@ -30,11 +30,12 @@ class HeldOutMolecules:
         return cls((whole - held).tocsr(), real.tocoo())
 
     def shares(self, answer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The real genes' and the decoys' values, over each cell's total of real genes."""
-        n_genes = self.held.shape[1]
-        shares = np.maximum(answer, 0)
-        shares /= np.maximum(shares[:, :n_genes].sum(1, keepdims=True), 1e-12)
-        return shares[:, :n_genes], shares[:, n_genes:]
+        """The real genes' shares of their total, and the decoys' shares of the whole cell."""
+        values = np.maximum(answer, 0)
+        real, decoys = np.split(values, [self.held.shape[1]], axis=1)
+        decoys = decoys / np.maximum(values.sum(1, keepdims=True), 1e-12)
+        real /= np.maximum(real.sum(1, keepdims=True), 1e-12)
+        return real, decoys
 
     def bits(self, shares: np.ndarray) -> dict[str, float]:
         """The gain on all genes, and on the weakest ones, which hold a quarter of the molecules."""

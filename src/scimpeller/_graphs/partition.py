@@ -34,14 +34,18 @@ def closest(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def stratify(
-    points: np.ndarray, batch: np.ndarray, n_strata: int, least_size: int, rng: np.random.Generator
+    points: np.ndarray, batch: np.ndarray, n_strata: int, least_size: int, rng: np.random.Generator, weight: np.ndarray
 ) -> np.ndarray:
-    """Each point's stratum of one batch and like position: about `n_strata` in all, numbered batch by batch."""
+    """Each point's stratum of one batch and like position: about `n_strata` in all, numbered batch by batch.
+
+    Strata go where the `weight` is, so that a crowd of nearly empty cells does not use them up.
+    """
     stratum, n_found = np.empty(len(points), dtype=np.int32), 0
     for code in np.unique(batch):
         rows = np.flatnonzero(batch == code)
         number = max(min(round(n_strata * len(rows) / len(points)), len(rows) // least_size), 1)
-        middles = centres(points[rng.permutation(rows)[: 200 * number]], number, rng)
+        turn = rng.exponential(size=len(rows)) / (weight[rows] + 1e-9)
+        middles = centres(points[rows[np.argsort(turn)[: 200 * number]]], number, rng)
         found, local = np.unique(closest(points[rows], middles), return_inverse=True)
         stratum[rows], n_found = n_found + local, n_found + len(found)
     return stratum

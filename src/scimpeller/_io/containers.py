@@ -21,19 +21,33 @@ def is_out_of_memory(matrix: Any) -> bool:
     return not (isinstance(matrix, np.ndarray) or sparse.issparse(matrix) or hasattr(matrix, "to_numpy"))
 
 
+def checked(matrix: Any) -> Any:
+    """`matrix`, if its sparse indices are in range: neither scipy's loops nor our kernels check them."""
+    if sparse.issparse(matrix) and matrix.format in ("csr", "csc"):
+        n_lines, length = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+        indptr, n_entries = matrix.indptr, min(len(matrix.indices), len(matrix.data))
+        if len(indptr) != n_lines + 1 or indptr[0] != 0 or indptr[-1] > n_entries or (np.diff(indptr) < 0).any():
+            raise ValueError("A sparse matrix is damaged: its indptr does not fit its entries. Read it again.")
+        indices = matrix.indices[: indptr[-1]]
+        if len(indices) and not 0 <= indices.min() <= indices.max() < length:
+            raise ValueError(f"A sparse matrix is damaged: it has an index outside 0 to {length - 1}. Read it again.")
+    return matrix
+
+
 def read_counts(matrix: Any) -> Counts:
     """Without duplicates or stored zeros. The blocks of a dask array stay on its cluster, if there is one."""
     cells = cell_blocks(matrix.shape)
     if is_deferred(matrix):
+        matrix = matrix.map_blocks(checked, meta=matrix._meta)
         blocks = list(matrix.rechunk((tuple(rows.stop - rows.start for rows in cells), -1)).to_delayed().ravel())
         replace_each(_clean, blocks)
         return Counts(blocks, cells, matrix.shape[1])
-    if getattr(matrix, "format", None) == "csc" and len(cells) > 1:  # rows of CSC cost a pass over all of it
-        matrix = matrix[:, :].tocsr()
+    if getattr(checked(matrix), "format", None) == "csc" and len(cells) > 1:  # rows of CSC cost a pass over all of it
+        matrix = checked(matrix[:, :]).tocsr()
     elif hasattr(matrix, "to_numpy"):
         matrix = matrix.to_numpy()
     if is_out_of_memory(matrix):  # a file is read from one thread
-        return Counts([_clean(matrix[rows]) for rows in cells], cells, matrix.shape[1])
+        return Counts([_clean(checked(matrix[rows])) for rows in cells], cells, matrix.shape[1])
     return Counts(run(lambda rows: _clean(matrix if len(cells) == 1 else matrix[rows]), cells), cells, matrix.shape[1])
 
 

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from scimpeller._graphs.adjacency import degrees, edges_of, unweighted
 from scimpeller._graphs.spatial import edge_lengths, others_nearby
 from scimpeller._io import keys
+from scimpeller._io.containers import checked
 from scimpeller._io.space import Space
 from scimpeller._pipeline.data import GeneGraph
 
@@ -64,7 +65,7 @@ def is_users(adata: AnnData, names: keys.GraphKeys) -> bool:
 def stored_spatial_graph(adata: AnnData, key: str) -> sparse.csr_array | None:
     names = keys.GraphKeys(key)
     return (
-        unweighted(adata.obsp[names.connectivities])
+        unweighted(checked(adata.obsp[names.connectivities]))
         if names.connectivities in adata.obsp and is_users(adata, names)
         else None
     )
@@ -104,7 +105,7 @@ def stored_gene_graph(adata: AnnData, default: GeneGraph) -> tuple[GeneGraph, sp
     params = record.get("params", {})
     if params.get("use_rep") != "X":
         key = record.get("distances_key", keys.GENE_GRAPH.distances)
-        edges = sparse.csr_array(adata.obsp[key if key in adata.obsp else keys.GENE_GRAPH.connectivities])
+        edges = sparse.csr_array(checked(adata.obsp[key if key in adata.obsp else keys.GENE_GRAPH.connectivities]))
         return default, unweighted(edges_of(edges))
     chosen = {field.name: np.asarray(params[field.name]).item() for field in fields(GeneGraph) if field.name in params}
     return GeneGraph(**chosen), None

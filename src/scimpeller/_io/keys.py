@@ -44,15 +44,31 @@ class ResultKeys:
         self.embedding, self.niche, self.graph_embedding = f"X_{key}", f"X_{key}_niche", f"X_{key}_graph"
         self.attention, self.held_out = f"{key}_attention", f"{key}_held_out"
 
-    def by_slot(self) -> dict[str, list[str]]:
-        return {
-            "layers": [self.main, self.sd],
-            "obsm": [self.embedding, self.niche, self.graph_embedding],
-            "obsp": [self.attention],
-            "obs": [self.gain, self.held_out, self.cluster],
-            "var": [self.gain, self.held_out, self.signal],
-            "uns": [self.main],
-        }
+    def written(self, *, scores: bool, clusters: bool, sd: bool, spatial: bool) -> list[tuple[str, str]]:
+        """The slots and keys of a result with these parts."""
+        places = [("layers", self.main), ("obsm", self.embedding), ("uns", self.main)]
+        if scores:
+            places += [("obs", self.gain), ("obs", self.held_out)]
+            places += [("var", self.gain), ("var", self.held_out), ("var", self.signal)]
+        if scores and spatial:
+            places.append(("obsm", self.niche))
+        if clusters:
+            places += [("obs", self.cluster), ("obsm", self.graph_embedding), ("obsp", self.attention)]
+        if sd:
+            places.append(("layers", self.sd))
+        return places
+
+    def owned(self, adata: AnnData) -> list[tuple[str, str]]:
+        """What an earlier run wrote, by its record."""
+        if not is_result(adata, self.main):
+            return []
+        record = adata.uns[self.main]
+        return self.written(
+            scores="scores" in record,
+            clusters="rounds" in record,
+            sd=bool(record["params"]["uncertainty"]),
+            spatial=record["graphs"]["spatial"] != "none",
+        )
 
 
 def is_result(adata: AnnData, key: str | None) -> bool:

@@ -9,7 +9,7 @@ import psutil
 from scipy import sparse
 
 from scimpeller._counts.blocks import Counts, gene_panels
-from scimpeller._counts.scale import Scale
+from scimpeller._counts.scale import Transform
 from scimpeller._io.values import Values
 from scimpeller._runtime.cluster import submit
 from scimpeller._runtime.workers import run
@@ -21,8 +21,7 @@ class _Painter:
 
     predict: Callable[..., list[np.ndarray]]
     n_layers: int
-    scale: Scale
-    step: np.ndarray
+    transform: Transform
     cells: np.ndarray
     gene_of: np.ndarray  # for each column of the source: its gene in the counts, or -1
     other_of: np.ndarray
@@ -35,14 +34,18 @@ class _Painter:
         genes, shape = self.genes(columns), (self.other_values.shape[0], len(columns))
         parts = self.predict(counts, genes) if len(genes) else []
         if parts:
-            self.scale.restore(parts, self.step)
+            for sd in parts[1:]:
+                sd /= self.transform.stretch(parts[0])
+            self.transform.apply(parts[0])
+            if not all(np.isfinite(part.max()) for part in parts):
+                raise FloatingPointError("The estimate is not finite, so it is not written. Please report this.")
             if parts[0].shape == shape:
                 return parts
         layers = [np.zeros(shape, dtype=np.float32) for _ in range(self.n_layers)]
         for layer, part in zip(layers, parts):
             layer[np.ix_(self.cells, self.gene_of[columns] >= 0)] = part
         copied = self.other_of[columns] >= 0
-        layers[0][:, copied] = self.other_values[:, self.other_of[columns][copied]].toarray().clip(0)
+        layers[0][:, copied] = self.other_values[:, self.other_of[columns][copied]].toarray()
         return layers
 
 
@@ -61,9 +64,7 @@ def make_layers(
     """The imputed layer, then that of the SDs if there are two, for the source's `columns`."""
     gene_of, other_of = np.full((2, len(values.source.var)), -1)
     gene_of[values.genes], other_of[values.others] = np.arange(len(values.genes)), np.arange(len(values.others))
-    painter = _Painter(
-        predict, n_layers, values.scale, values.step, values.cells, gene_of, other_of, values.other_values
-    )
+    painter = _Painter(predict, n_layers, values.scale.transform, values.cells, gene_of, other_of, values.other_values)
     n_cells, counts = values.other_values.shape[0], values.counts
     if lazy or counts.on_dask:
         import dask

@@ -10,22 +10,24 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from scimpeller._counts.basis import Basis
+from scimpeller._counts.fingerprints import Fingerprints
 from scimpeller._io.files import replacing
 from scimpeller._pipeline.data import GeneGraph
 from scimpeller._pipeline.model import Embedder, Fit, Genes
 from scimpeller._pipeline.views import Lens
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "scimpeller"
 
 
-def save_model(path: Path, fit: Fit, description: dict[str, Any]) -> None:
+def save_model(path: Path, fit: Fit, trained_on: Fingerprints, description: dict[str, Any]) -> None:
     basis, embedder = fit.lens.basis, fit.embedder
     arrays = {"lens.scale": fit.lens.scale, "profile": fit.profile}
     for prefix, part in (
         ("basis", vars(basis)),
         ("embedder", vars(embedder)),
         ("genes", vars(fit.genes)),
+        ("trained_on", vars(trained_on)),
         ("network", embedder.weights),
     ):
         arrays |= {f"{prefix}.{name}": value for name, value in part.items() if isinstance(value, np.ndarray)}
@@ -41,7 +43,7 @@ def save_model(path: Path, fit: Fit, description: dict[str, Any]) -> None:
         temporary.write_bytes(save(arrays, metadata=header))
 
 
-def load_model(path: Path) -> tuple[Fit, dict[str, Any]]:
+def load_model(path: Path) -> tuple[Fit, Fingerprints, dict[str, Any]]:
     try:
         with safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
@@ -56,6 +58,9 @@ def load_model(path: Path) -> tuple[Fit, dict[str, Any]]:
     if header.get("sha256") != _digest(text, arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match. Fit and save it again.")
 
+    if version == 1:  # it does not say which cells it was fitted to
+        arrays |= {"trained_on.keys": np.zeros(len(arrays["profile"])), "trained_on.cells": np.zeros(0)}
+
     def part(prefix: str) -> dict[str, Any]:
         return {
             name.removeprefix(f"{prefix}."): value for name, value in arrays.items() if name.startswith(f"{prefix}.")
@@ -64,7 +69,8 @@ def load_model(path: Path) -> tuple[Fit, dict[str, Any]]:
     content = json.loads(text)
     basis = Basis(n_own=content.pop("n_own"), typical_depth=content.pop("typical_depth"), **part("basis"))
     lens = Lens(basis, arrays["lens.scale"], GeneGraph(**content.pop("gene_graph")))
-    return Fit(lens, Embedder(part("network"), **part("embedder")), Genes(**part("genes")), arrays["profile"]), content
+    fit = Fit(lens, Embedder(part("network"), **part("embedder")), Genes(**part("genes")), arrays["profile"])
+    return fit, Fingerprints(**part("trained_on")), content
 
 
 def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
+from scimpeller._counts.panels import common_genes, measures_just
 from scimpeller._graphs.adjacency import edges_of, induced
 from scimpeller._graphs.spatial import spatial_distances
 from scimpeller._io import keys
 from scimpeller._io.graphs import Entries, check_spatial_graph, spatial_entries, stored_gene_graph, stored_spatial_graph
 from scimpeller._io.space import group_codes, read_space
-from scimpeller._io.values import MIN_GENES, Source, Values, read_values
+from scimpeller._io.values import Source, Values, read_values
 from scimpeller._pipeline.data import Data, GeneGraph
 from scimpeller._runtime.workers import begin
 
@@ -42,6 +43,7 @@ def read(
     library_key: str | None = None,
     batch_key: str | None = None,
     gene_graph: GeneGraph | None = None,
+    keep_reads: bool = False,
 ) -> Reading:
     """With `gene_graph`, the default settings, a stored gene graph is read too."""
     graph, entries, distances = None, {}, None
@@ -58,17 +60,21 @@ def read(
     batch = group_codes(adata, "batch_key", batch_key)
     settings, fixed = (GeneGraph(), None) if gene_graph is None else stored_gene_graph(adata, gene_graph)
 
-    values = read_values(adata, source)
+    values = read_values(adata, source, keep_reads)
     if distances is not None:
         entries = spatial_entries(space, distances.result(), automatic=True, n_neighs=6, radius=None)
         graph = edges_of(distances.result())
     batch = np.unique(batch[values.cells], return_inverse=True)[1].astype(np.int32)
+    common = common_genes(values.counts, values.n_missing)
+    is_logged = len(values.scale.transform.log_bases) == 1
     data = Data(
         counts=values.counts,
         total=values.total,
         n_stored=values.n_stored,
-        common=_common_genes(values),
-        log_factor=values.step if values.scale.log_base else (_PUBLISHED_TOTAL / values.total).astype(np.float32),
+        step=values.step,
+        common=common,
+        measures_common=measures_just(values.counts, common, values.n_missing),
+        log_factor=(values.step if is_logged else _PUBLISHED_TOTAL / values.total).astype(np.float32),
         batch=batch,
         n_batches=int(batch.max()) + 1,
         whole_entries=values.scale.kind == "continuous",
@@ -76,15 +82,3 @@ def read(
         fixed_gene_graph=None if fixed is None else induced(fixed, values.cells),
     )
     return Reading(values, data, settings, None if graph is None else spatial_key, library_key, batch_key, entries)
-
-
-def _common_genes(values: Values) -> np.ndarray:
-    """The genes that all panels share. Stray NaN here and there does not exclude a gene."""
-    missing = values.n_missing / len(values.cells)
-    least = np.sort(missing)[MIN_GENES - 1]
-    if least > 0.25:
-        raise ValueError(
-            f"Fewer than {MIN_GENES} genes are measured in most cells, so nothing links the panels (NaN means not "
-            "measured). Impute them separately, or use zeros for genes that were measured and not detected."
-        )
-    return missing <= (0 if not least and (missing == 0).mean() > 0.02 else 2 * np.quantile(missing, 0.02) + 0.05)

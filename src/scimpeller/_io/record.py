@@ -8,6 +8,10 @@ from scimpeller import __version__
 from scimpeller._io import keys
 from scimpeller._io.reading import Reading
 from scimpeller._pipeline.outcome import Outcome
+from scimpeller._runtime.messages import logger
+
+# In bits a molecule. The raw counts get the best of several blends, which wins this much by chance.
+_WORSE_THAN_RAW = 0.002
 
 
 def make_record(
@@ -21,6 +25,7 @@ def make_record(
         "batch_key": reading.batch_key,
     }
     spatial = "none" if data.spatial_graph is None else "built" if reading.new_spatial_graph else "stored"
+    log_bases = values.scale.transform.log_bases
     record = {
         keys.WRITER: __version__,
         "method": method,
@@ -29,7 +34,7 @@ def make_record(
         "input": {
             "source": values.source.name,
             "scale": values.scale.describe(),
-            "log_base": float(np.exp(values.scale.log_base)) if values.scale.log_base else None,
+            "log_base": float(np.exp(log_bases[0])) if log_bases else None,
             "held_out": "entries" if data.whole_entries or objective == "published" else "molecules",
         },
         "graphs": {"spatial": spatial, "gene": "built" if data.fixed_gene_graph is None else "stored"},
@@ -42,7 +47,7 @@ def make_record(
             "bits": scores.gain,
             "raw_bits": scores.raw_gain,
             "n_held_out": scores.n_molecules,
-            "optimistic": data.fixed_gene_graph is not None,
+            "optimistic": outcome.seen_before or data.fixed_gene_graph is not None,
             "n_genes": len(names),
             "n_flat": int((~outcome.signal).sum()),
         }
@@ -52,12 +57,23 @@ def make_record(
     return record
 
 
-def summary(record: dict[str, Any]) -> str:
+def log_summary(record: dict[str, Any]) -> None:
+    logger.info(_summary(record))
+    scores = record.get("scores")
+    if scores and scores["bits"] < scores["raw_bits"] - _WORSE_THAN_RAW:
+        logger.warning(
+            f"The imputed layer does worse than the raw counts on held-out {record['input']['held_out']} "
+            f"({scores['bits']:.3f} bits a molecule against {scores['raw_bits']:.3f}). Use the counts instead, and "
+            f"check that the values really are {record['input']['scale']}."
+        )
+
+
+def _summary(record: dict[str, Any]) -> str:
     opening = f"scimpeller read {record['input']['scale']} from {record['input']['source']}."
     if "scores" not in record:
         return f"{opening} This method has no molecule score and leaves no gene flat: see tl.evaluate."
     scores = record["scores"]
-    caveat = " (optimistic: the stored gene graph has seen them)" if scores["optimistic"] else ""
+    caveat = " (optimistic: the model or the stored gene graph has seen them)" if scores["optimistic"] else ""
     return (
         f"{opening} On held-out {record['input']['held_out']}{caveat} it gains {scores['bits']:.3f} bits a molecule, "
         f"against {scores['raw_bits']:.3f} for the raw counts. {scores['n_flat']:,} of {scores['n_genes']:,} genes "

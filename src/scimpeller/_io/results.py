@@ -22,14 +22,14 @@ def check_writable(adata: AnnData, copy: bool = False) -> None:
         raise ValueError("A view of a backed file cannot be written to. Load it first: adata = adata.to_memory().")
 
 
-def check_key_is_free(adata: AnnData, names: keys.ResultKeys) -> None:
+def check_keys_are_free(adata: AnnData, names: keys.ResultKeys, wanted: list[tuple[str, str]]) -> None:
     """A result replaces an earlier result, and nothing else."""
-    if not keys.is_result(adata, names.main):
-        for slot in ("layers", "obsm", "uns"):
-            for key in set(names.by_slot()[slot]) & set(getattr(adata, slot)):
-                raise ValueError(
-                    f"adata.{slot}[{key!r}] exists and is not a result of ours. Delete it, or change key_added."
-                )
+    owned = names.owned(adata)
+    taken = [f"{slot}[{key!r}]" for slot, key in wanted if key in getattr(adata, slot) and (slot, key) not in owned]
+    if taken:
+        raise ValueError(
+            f"adata has {', '.join(taken)}, which is not a result of ours. Delete or rename it, or change key_added."
+        )
 
 
 def output_columns(adata: AnnData, source: Source, genes: Any) -> np.ndarray:
@@ -112,8 +112,7 @@ def write(adata: AnnData, *all_entries: Entries, replacing: keys.ResultKeys | No
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ImplicitModificationWarning)
             adata.obs = adata.obs.copy()  # makes the view an object of its own, so that nothing reaches its parent
-    stale = replacing.by_slot() if replacing is not None and keys.is_result(adata, replacing.main) else {}
-    changes = {(slot, key): None for slot, names in stale.items() for key in names}
+    changes: dict[tuple[str, str], Any] = dict.fromkeys(replacing.owned(adata) if replacing else [])
     changes |= {
         (slot, key): value for entries in all_entries for slot, items in entries.items() for key, value in items.items()
     }

@@ -1,5 +1,6 @@
 """The one path from an object's values to counts."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -12,13 +13,22 @@ from scipy import sparse
 
 from scimpeller._counts.blocks import Block, Counts
 from scimpeller._counts.matrix import measured
-from scimpeller._counts.scale import MISFITS, UNTESTED, Scale, recognise, recover
+from scimpeller._counts.panels import MIN_CELLS, MIN_GENES
+from scimpeller._counts.recovery import recover_counts
+from scimpeller._counts.scale import STATED, Scale, Transform
 from scimpeller._io import keys
 from scimpeller._io.containers import read_counts
-from scimpeller._runtime.cluster import on_each, replace_each
+from scimpeller._runtime.checks import check_choice
+from scimpeller._runtime.cluster import replace_each
 
-MIN_CELLS, MIN_GENES = 10, 3
-_GENE_TYPES = {"gene expression", "gene", "rna", "gex", "nan", "none", "<na>", ""}
+# Sums of squares of anything larger would leave float32.
+_LARGEST_VALUE = 1e15
+# Feature types that 10x, imaging vendors and converters use for what is not a gene.
+_NOT_A_GENE = re.compile(
+    r"antibod|antigen|crispr|guide|multiplex|hash|custom|peak|atac|control|blank|negative|negpr|false.?code|codeword"
+    r"|spike|^(adt|hto|cmo|ab|prot|protein|protein expression|surface protein)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Source:
     matrix: Any
     var: pd.DataFrame
     name: str
+    stated_scale: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class Values:
     cells: np.ndarray
     genes: np.ndarray
     scale: Scale
-    step: np.ndarray  # each kept cell's un-logged value of one count
+    step: np.ndarray  # each kept cell's linear value of one count
     total: np.ndarray
     n_stored: np.ndarray
     n_missing: np.ndarray  # of each kept gene
@@ -55,40 +66,44 @@ def check_type(adata: object) -> None:
         )
 
 
-def locate(adata: AnnData, layer: str | None, use_raw: bool) -> Source:
+def locate(adata: AnnData, layer: str | None, use_raw: bool, scale: str | None = None) -> Source:
     """Find the values, without reading them."""
     check_type(adata)
+    check_choice("scale", scale, (None, *STATED))
     if use_raw:
         if layer is not None:
             raise ValueError("Pass layer or use_raw, not both.")
         if adata.raw is None:
             raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out to use adata.X.")
-        source = Source(adata.raw.X, adata.raw.var, "raw")
+        source = Source(adata.raw.X, adata.raw.var, "raw", scale)
     elif layer is None:
-        source = Source(adata.X, adata.var, "X")
+        source = Source(adata.X, adata.var, "X", scale)
     elif layer not in adata.layers:
         raise keys.missing_key("layer", layer, "layers", adata.layers)
     elif _is_imputed(adata, layer):
         raise ValueError(f"layers[{layer!r}] is already imputed. Pass the layer with the observed counts.")
     else:
-        source = Source(adata.layers[layer], adata.var, f"layers[{layer!r}]")
+        source = Source(adata.layers[layer], adata.var, f"layers[{layer!r}]", scale)
     if source.matrix is None or 0 in source.matrix.shape:
         raise ValueError(f"adata.{source.name} is empty. Pass an object with counts, or name their layer.")
     return source
 
 
-def read_values(adata: AnnData, source: Source) -> Values:
+def read_values(adata: AnnData, source: Source, keep_reads: bool = False) -> Values:
+    """With `keep_reads`, for work that splits no molecules, reads are not turned into molecules."""
     is_gene, counts = _is_gene(source.var), read_counts(source.matrix)
     others, other_values = np.flatnonzero(~is_gene), sparse.csc_array((counts.n_cells, 0), dtype=np.float32)
     if len(others):
         (other_values,) = counts.by_genes(lambda columns, genes: measured(columns), [others])
+        if np.isinf(other_values.data).any():
+            raise ValueError(f"adata.{source.name} holds infinite values in features that are not genes.")
         counts = _subset(counts, np.ones(counts.n_cells, dtype=bool), is_gene)
 
-    n_detected, gene_detected, flags = zip(*counts.by_cells(_survey))
-    negative, infinite, fractional, any_nan = np.any(flags, axis=0)
+    n_detected, n_fractions, gene_detected, flags = zip(*counts.by_cells(_survey))
+    negative, infinite, any_nan = np.any(flags, axis=0)
     has_cell, has_gene = np.concatenate(n_detected) > 0, np.sum(gene_detected, axis=0) > 0
     if negative or infinite:
-        cause = "negative values, as scaled or regressed data does" if negative else "infinite values"
+        cause = "negative values, as scaled or regressed data does" if negative else "infinite or huge values"
         raise ValueError(f"adata.{source.name} holds {cause}. {_where_else(adata, source)}")
     if any_nan and not has_cell.any():
         raise ValueError(
@@ -101,45 +116,29 @@ def read_values(adata: AnnData, source: Source) -> Values:
             f"counts, and at least {MIN_CELLS} and {MIN_GENES} must. {_where_else(adata, source)}"
         )
     counts = _subset(counts, has_cell, has_gene)
-    scale, step = Scale(), np.ones(counts.n_cells, dtype=np.float32)
-    if fractional:
-        scale, step = _undo_scale(adata, source, counts)
+    whole_cells = np.concatenate(n_fractions)[has_cell] == 0
+    try:
+        scale, step = recover_counts(counts, whole_cells, source.stated_scale, _hinted_log(adata, source), keep_reads)
+    except ValueError as error:
+        raise ValueError(f"Cannot use adata.{source.name}. {error} {_where_else(adata, source)}") from None
     total, n_stored, n_missing = zip(*counts.by_cells(_totals))
     cells, genes = np.flatnonzero(has_cell), np.flatnonzero(is_gene)[has_gene]
     sums = np.concatenate(total), np.concatenate(n_stored), np.sum(n_missing, axis=0)
     return Values(source, counts, cells, genes, scale, step, *sums, others, other_values)
 
 
-def _undo_scale(adata: AnnData, source: Source, counts: Counts) -> tuple[Scale, np.ndarray]:
-    """Turn the values into counts in place, and return their scale and each cell's step."""
-    sample = measured(counts.rows(np.unique(np.linspace(0, counts.n_cells - 1, 300).astype(int)))).tocsr()
+def _hinted_log(adata: AnnData, source: Source) -> Transform | None:
+    """What scanpy noted about X. It says nothing of a layer or of raw."""
     hint = adata.uns.get(keys.LOG1P)
-    base = None if hint is None else float(np.log(hint.get("base") or np.e))
-    try:
-        scale = recognise(sample, getattr(source.matrix, "dtype", None) == np.float16, base)
-    except ValueError as error:
-        raise ValueError(f"Cannot use adata.{source.name}. {error} {_where_else(adata, source)}") from None
-    replace_each(partial(_recover, scale=scale), counts.blocks)
-    step, verdict = map(np.concatenate, zip(*on_each(lambda parts, cells: parts[1:], counts.blocks, counts.cells)))
-    if (verdict == MISFITS).sum() > 0.02 * (verdict != UNTESTED).sum():
-        raise ValueError(
-            f"Most cells of adata.{source.name} hold {scale.describe()}, but {(verdict == MISFITS).sum()} do not: "
-            f"objects on different scales were joined, or values were changed. {_where_else(adata, source)}"
-        )
-    replace_each(lambda parts: parts[0], counts.blocks)
-    return scale, step
+    return None if hint is None or source.name != "X" else Transform((float(np.log(hint.get("base") or np.e)),))
 
 
-def _recover(block: Block, scale: Scale) -> tuple[Block, np.ndarray, np.ndarray]:
-    counts, step, verdict = recover(block.matrix().tocsr(), scale)
-    return Block.of(counts.tocsc()), step, verdict
-
-
-def _survey(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.ndarray, list[bool]]:
-    known = measured(block)
-    data = known.data
-    flags = [(data < 0).any(), np.isinf(data).any(), (data != np.rint(data)).any(), known is not block]
-    return np.bincount(known.indices, minlength=block.shape[0]), np.diff(known.indptr).astype(np.int64), flags
+def _survey(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[bool]]:
+    """Each cell's detected genes and fractional values, each gene's cells, and flags: negative, infinite, NaN."""
+    known, n_cells = measured(block), block.shape[0]
+    flags = [known.data.min(initial=0) < 0, known.data.max(initial=0) > _LARGEST_VALUE, known is not block]
+    n_fractions = np.bincount(known.indices[known.data != np.rint(known.data)], minlength=n_cells)
+    return np.bincount(known.indices, minlength=n_cells), n_fractions, np.diff(known.indptr).astype(np.int64), flags
 
 
 def _totals(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -164,10 +163,10 @@ def _cut(block: Block, cells: np.ndarray, genes: np.ndarray) -> Block:
 
 
 def _is_gene(var: pd.DataFrame) -> np.ndarray:
-    """Where some features are flagged as genes, those flagged as anything else are not."""
+    """All but antibodies, controls and the like, unless there is nothing else. Biotypes are genes."""
     if keys.FEATURE_TYPES not in var:
         return np.ones(len(var), dtype=bool)
-    is_gene = np.array([str(kind).lower() in _GENE_TYPES for kind in var[keys.FEATURE_TYPES]])
+    is_gene = np.array([not _NOT_A_GENE.search(str(kind)) for kind in var[keys.FEATURE_TYPES]])
     return is_gene if is_gene.any() else ~is_gene
 
 
@@ -188,6 +187,6 @@ def _where_else(adata: AnnData, source: Source) -> str:
     usable = []
     for argument, (name, matrix) in places.items():
         if name != source.name and matrix is not None:
-            detected, _, (negative, infinite, *_) = next(read_counts(matrix[:200]).by_cells(_survey))
+            detected, _, _, (negative, infinite, *_) = next(read_counts(matrix[:200]).by_cells(_survey))
             usable += [argument] if detected.any() and not negative and not infinite else []
     return f"Try {' or '.join(usable)}." if usable else "Pass raw or log-normalised counts."

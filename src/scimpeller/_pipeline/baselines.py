@@ -23,13 +23,14 @@ class NeighborMean:
 
     graph: sparse.csr_array
     log_factor: np.ndarray
+    step: np.ndarray
     non_zero_only: bool
 
     def __call__(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
         own = log_values(measured(counts), self.log_factor).toarray(order="C")
         counted = own > 0 if self.non_zero_only else ~np.isnan(counts.toarray(order="C"))
         mean = product(self.graph, own) / np.maximum(product(self.graph, counted), 1e-12)
-        return [np.expm1(np.where(own > 0, own, mean)) / self.log_factor[:, None]]
+        return [np.expm1(np.where(own > 0, own, mean)) * (self.step / self.log_factor).astype(np.float32)[:, None]]
 
 
 def shared_neighbors(graph: sparse.csr_array) -> sparse.csr_array:
@@ -50,5 +51,7 @@ def average_neighbors(data: Data, method: str, settings: GeneGraph, seed: int) -
         graph = graph.maximum(data.spatial_graph)
     by_sharing = method.endswith("snn")
     return Outcome(
-        NeighborMean(shared_neighbors(graph) if by_sharing else graph, data.log_factor, not by_sharing), components, {}
+        NeighborMean(shared_neighbors(graph) if by_sharing else graph, data.log_factor, data.step, not by_sharing),
+        components,
+        {},
     )

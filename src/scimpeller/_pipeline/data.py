@@ -31,7 +31,9 @@ class Data:
     counts: Counts
     total: np.ndarray  # each cell's molecules
     n_stored: np.ndarray  # each cell's stored entries
+    step: np.ndarray  # each cell's value of one count in the input, before any log or root
     common: np.ndarray  # whether a gene was measured in (nearly) all cells; depth counts only those
+    measures_common: np.ndarray  # whether a cell measured the common genes and no others
     log_factor: np.ndarray  # `log1p(counts * log_factor)` is what the published objectives work on
     batch: np.ndarray
     n_batches: int

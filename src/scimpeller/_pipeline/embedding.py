@@ -5,9 +5,14 @@ from scipy import sparse
 
 from scimpeller._counts.basis import smooth
 from scimpeller._counts.batches import mix_batches
+from scimpeller._graphs.adjacency import from_table
+from scimpeller._graphs.neighbors import nearest
+from scimpeller._graphs.prune import prune
+from scimpeller._pipeline.data import GeneGraph
+from scimpeller._pipeline.sample import Cells
 from scimpeller._runtime.workers import in_rows
 
-_NICHE_STEPS = 4
+_NICHE_STEPS, _GRAPH_DIMENSIONS = 4, 32
 
 
 def presentable(
@@ -22,6 +27,16 @@ def presentable(
     out -= out.mean(0, dtype=float)
     out = mix_batches(out, batch, rng)
     return out, None if spatial is None else smooth(spatial, out, _NICHE_STEPS)
+
+
+def graph_across_batches(
+    embedding: np.ndarray, cells: Cells, settings: GeneGraph, within_batches: sparse.csr_array | None
+) -> sparse.csr_array | None:
+    """The distances of the gene graph to store. The model's own stays within batches, so its clusters are samples."""
+    if within_batches is None or not cells.batch.any():
+        return within_batches
+    index, distance = nearest(embedding[:, :_GRAPH_DIMENSIONS], settings.n_neighbors, np.flatnonzero(cells.reference))
+    return from_table(prune(index, distance) if settings.prune else index, distance)
 
 
 def by_expression(embedding: np.ndarray, coefficients: np.ndarray, most: int | None = None) -> np.ndarray:

@@ -71,7 +71,7 @@ def as_published(data: Data, settings: Gaegat, seed: int, device: Any) -> Outcom
     weight[stages.genes], bias[stages.genes] = fetch(model.output.weight), fetch(model.output.bias + model.mean)
 
     clustering = _for_all_cells(data, stages, settings, seed)
-    output = LinearOutput(hidden, weight.astype(np.float32), bias.astype(np.float32), data.log_factor, device)
+    output = LinearOutput(hidden, weight.astype(np.float32), bias.astype(np.float32), data, device)
     return Outcome(output, clustering.embedding, curve, clustering=clustering)
 
 
@@ -82,7 +82,7 @@ def _run_stages(data: Data, settings: Gaegat, seed: int, device: Any, without: S
     counts, factor = measured(data.counts.rows(rows)), data.log_factor[rows]
     if without is not None:
         # Normalised to a typical cell's total, whatever the input's scale: a larger one blows up single molecules.
-        factor = (np.median(data.total) / data.total[rows]).astype(np.float32)
+        factor = (np.median(data.total[rows]) / data.total[rows]).astype(np.float32)
         if not without.whole_entries:
             counts = without.deal(counts, rows, np.arange(data.n_genes), (TEST, 1 - TEST))[1]
     logged = log_values(counts, factor)

@@ -8,7 +8,7 @@ import numpy as np
 from scimpeller._counts.split import Split
 from scimpeller._models.encoder import Encoder
 from scimpeller._pipeline.data import Data
-from scimpeller._pipeline.embedding import presentable
+from scimpeller._pipeline.embedding import graph_across_batches, presentable
 from scimpeller._pipeline.fit import Trained
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._pipeline.predict import apply, normalise
@@ -38,14 +38,15 @@ def put_to_use(
     del held_out
 
     applied = apply(model, encoder, data, surveys.pop(), np.maximum(raw, scores.fall_back), device)
-    predictor = replace(normalise(applied, data), spread=spread)
+    predictor = replace(normalise(applied, data, scores.reliability), spread=spread)
     rng = np.random.default_rng(seed)
     embedding, niche = presentable(
         applied.rates.embedding, model.genes.coefficients, data.batch, data.spatial_graph, rng
     )
+    distances = graph_across_batches(embedding, cells, model.lens.gene_graph, applied.distances)
     notes = {
         "n_training_cells": int(cells.reference.sum()),
         "n_components": model.lens.basis.loadings.shape[1],
         "n_directions": embedding.shape[1] if model.genes.coefficients.any() else 0,
     }
-    return Outcome(predictor, embedding, trained.curve, applied.distances, niche, predictor.signal, scores, notes=notes)
+    return Outcome(predictor, embedding, trained.curve, distances, niche, predictor.signal, scores, notes=notes)

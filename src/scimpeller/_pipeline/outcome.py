@@ -20,7 +20,7 @@ class Clustering:
 
 @dataclass(frozen=True)
 class Outcome:
-    predict: Callable[..., list[np.ndarray]]  # (counts of some genes, those genes) -> expected counts, and maybe SDs
+    predict: Callable[..., list[np.ndarray]]  # (counts of some genes, those genes) -> linear means, and maybe SDs
     embedding: np.ndarray
     curve: dict[str, np.ndarray]
     gene_distances: sparse.csr_array | None = None
@@ -28,4 +28,5 @@ class Outcome:
     signal: np.ndarray | None = None
     scores: Scores | None = None
     clustering: Clustering | None = None
+    seen_before: bool = False  # the model was fitted to these cells, held-out molecules included
     notes: dict[str, Any] = field(default_factory=dict)

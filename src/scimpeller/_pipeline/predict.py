@@ -12,6 +12,7 @@ from scimpeller._counts.blocks import gene_panels
 from scimpeller._counts.intercepts import fit_factors, local_factors
 from scimpeller._counts.link import SHARE_RANGE
 from scimpeller._counts.matrix import batch_sums, measured, unmeasured
+from scimpeller._counts.pool import ShareSums, pool_factors
 from scimpeller._counts.refine import Rings, refine
 from scimpeller._counts.split import Split
 from scimpeller._device.prediction import Resident, refined_shares
@@ -63,18 +64,12 @@ class Rates:
         refine(shares, counts, self.depth, self.rings, weights, raw, *evidence)
         return [shares, *evidence]
 
-    def around(self, cells: np.ndarray) -> tuple[np.ndarray, "Rates"]:
-        """The cells that `cells` depend on, and the rates of those; right only for `cells` themselves."""
-        needed, rings = self.rings.around(cells)
-        by_cell = self.embedding[needed], self.depth[needed], self.stratum[needed]
-        return needed, Rates(self.genes, self.factors, self.raw, *by_cell, rings)
-
 
 @dataclass(frozen=True)
 class Applied:
     rates: Rates
     molecules: np.ndarray  # of each gene
-    mean_shares: np.ndarray  # batches x genes
+    levels: np.ndarray  # batches x genes: the intercepts, which for a flat gene are its shares
     held_depth: np.ndarray  # each cell's in the test share, if that was left out
     distances: sparse.csr_array | None  # of the gene graph
 
@@ -84,19 +79,17 @@ def apply(model: Fit, encoder: Encoder, data: Data, seen: Survey, raw: np.ndarra
     depth, without = seen.depth, seen.without
     embedding, coefficients = model.embedder.embed(encoder, seen.view, device), model.genes.coefficients
     points = by_expression(embedding, coefficients, _STRATUM_DIMENSIONS)
-    stratum = stratify(points, data.batch, _STRATA, _STRATUM_SIZE, np.random.default_rng(0))
+    stratum = stratify(points, data.batch, _STRATA, _STRATUM_SIZE, np.random.default_rng(0), depth)
     batch = np.zeros(stratum.max() + 1, dtype=int)
     batch[stratum] = data.batch
-    observed, expected, everywhere = reduce(
-        np.add, data.counts.by_cells(_sums, model.genes, embedding, depth, stratum, without)
-    )
+    observed, expected = reduce(np.add, data.counts.by_cells(_sums, model.genes, embedding, depth, stratum, without))
     pool = np.eye(data.n_batches)[:, batch]
-    factors = fit_factors(pool @ observed, pool @ expected)[batch]
+    levels = fit_factors(pool @ observed, pool @ expected)
+    factors = levels[batch]
     follows = coefficients.any(1)
     factors[:, follows] *= local_factors(observed[:, follows], (expected * factors)[:, follows])
-    mean_shares = pool @ (factors * everywhere) / np.maximum(np.bincount(data.batch, depth), 1e-9)[:, None]
     rates = Rates(model.genes, factors.astype(np.float32), raw, embedding, depth, stratum, seen.rings)
-    return Applied(rates.on(device), observed.sum(0), mean_shares, seen.held_depth, seen.distances)
+    return Applied(rates.on(device), observed.sum(0), levels, seen.held_depth, seen.distances)
 
 
 def _sums(
@@ -108,64 +101,51 @@ def _sums(
     stratum: np.ndarray,
     without: Split | None,
 ) -> np.ndarray:
-    """3 x strata x genes: the molecules, and the head's sums without intercepts over measured entries and over all."""
+    """2 x strata x genes: the molecules, and the head's sums over the measured entries, without intercepts."""
     block, n_strata = block if without is None else without.test_and_rest(block, cells)[1], stratum.max() + 1
     exposure = sparse.csr_array((depth[cells], (stratum[cells], np.arange(block.shape[0]))), (n_strata, block.shape[0]))
-    sums, missing = np.empty((3, n_strata, block.shape[1])), unmeasured(block)
-    sums[0], sums[1:] = batch_sums(measured(block), stratum[cells], n_strata), exposure.sum(1, dtype=float)[:, None]
+    sums, missing = np.empty((2, n_strata, block.shape[1])), unmeasured(block)
+    sums[0], sums[1] = batch_sums(measured(block), stratum[cells], n_strata), exposure.sum(1, dtype=float)[:, None]
     varying = np.flatnonzero(head.coefficients.any(1) | (np.diff(missing.indptr) > 0))
     for span in spans(len(varying), 64):
         genes = varying[span]
-        rates = head.rates(embedding[cells], genes)
-        sums[1:, :, genes] = product(exposure, rates)
-        if missing.nnz:
-            sums[1][:, genes] = product(exposure, rates * (missing[:, genes].toarray() == 0))
+        rates = drop_unmeasured(head.rates(embedding[cells], genes), block[:, genes] if missing.nnz else missing)
+        sums[1][:, genes] = product(exposure, rates)
     return sums
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Expected counts. A flat gene keeps one share of the cell within a batch; the other genes divide the rest."""
+    """Expected expression, on the input's scale before any log or root."""
 
     rates: Rates
     signal: np.ndarray
-    flat_scale: np.ndarray
-    signal_scale: np.ndarray
+    scales: np.ndarray  # cells x 2: from shares to values, for flat genes and for those with signal
     spread: Callable[[Rates, np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
 
-    def __call__(
-        self, counts: sparse.csc_array, genes: np.ndarray, cells: np.ndarray | None = None
-    ) -> list[np.ndarray]:
+    def __call__(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
         """Cells x genes means, and SDs if calibrated, from all cells' `counts` of `genes`.
 
         It uses no statistic of the block.
         """
-        rates = self.rates
-        rows: slice | np.ndarray = slice(None)
-        if cells is not None:
-            needed, rates = rates.around(cells)
-            counts, rows = counts[needed], np.searchsorted(needed, cells)
-        shares, *evidence = rates.shares(counts, genes, with_evidence=self.spread is not None)
-        relative_sd = None if self.spread is None else self.spread(rates, genes, shares, *evidence)[rows]
-        mean, chosen = shares[rows], slice(None) if cells is None else cells
-        scales, kinds = np.column_stack([self.flat_scale[chosen], self.signal_scale[chosen]]), self.signal[genes]
+        mean, *evidence = self.rates.shares(counts, genes, with_evidence=self.spread is not None)
+        relative_sd = None if self.spread is None else self.spread(self.rates, genes, mean, *evidence)
+        kinds = np.array([~self.signal[genes], self.signal[genes]], dtype=np.float32)
         for part in spans(len(mean), 4096):
-            mean[part] *= scales[part] @ np.array([~kinds, kinds], dtype=np.float32)
+            mean[part] *= self.scales[part] @ kinds
         return [mean] if relative_sd is None else [mean, mean * relative_sd]
 
 
-def normalise(applied: Applied, data: Data) -> Predictor:
+def normalise(applied: Applied, data: Data, reliability: float) -> Predictor:
     """One pass over the genes with signal, after which any gene can be predicted alone."""
     rates, signal = applied.rates, applied.rates.genes.signal | (applied.rates.raw > 0)
     refined = np.zeros(data.n_cells)
     for part in data.counts.by_genes(_measured_sum, gene_panels(np.flatnonzero(signal), data.n_cells), rates):
         refined += part
-    usual, flat = np.concatenate(
-        list(data.counts.by_cells(_usual_sums, applied.mean_shares, signal, data.batch)), axis=1
-    )
-    flat_scale = data.total / (usual + flat)
-    signal_scale = flat_scale * np.divide(usual, refined, out=np.ones(data.n_cells), where=refined > 0)
-    return Predictor(rates, signal, flat_scale.astype(np.float32), signal_scale.astype(np.float32))
+    flat = np.concatenate(list(data.counts.by_cells(_flat_sum, applied.levels * ~signal, data.batch)))
+    signal_factor, pool_factor = pool_factors(ShareSums(refined, flat, data.measures_common), reliability)
+    scales = np.column_stack([pool_factor, signal_factor]) * (data.total * data.step)[:, None]
+    return Predictor(rates, signal, scales.astype(np.float32))
 
 
 def _measured_sum(counts: sparse.csc_array, genes: np.ndarray, rates: Rates) -> np.ndarray:
@@ -179,10 +159,7 @@ def drop_unmeasured(values: np.ndarray, counts: sparse.csc_array) -> np.ndarray:
     return values
 
 
-def _usual_sums(
-    block: sparse.csc_array, cells: slice, mean_shares: np.ndarray, signal: np.ndarray, batch: np.ndarray
-) -> np.ndarray:
-    """2 x cells: the batch's mean shares summed over a cell's measured genes, with signal and without."""
-    missing, own = unmeasured(block), (np.arange(block.shape[0]), batch[cells])
-    kinds = (mean_shares * signal, mean_shares * ~signal)
-    return np.maximum([kind.sum(1)[batch[cells]] - (missing @ kind.T)[own] for kind in kinds], 0)
+def _flat_sum(block: sparse.csc_array, cells: slice, shares: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """The batches x genes `shares`, summed over each cell's measured genes."""
+    missing = (unmeasured(block) @ shares.T)[np.arange(block.shape[0]), batch[cells]]
+    return np.maximum(shares.sum(1)[batch[cells]] - missing, 0)

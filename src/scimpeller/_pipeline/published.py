@@ -18,6 +18,7 @@ from scimpeller._models.encoder import Encoder, View
 from scimpeller._models.objectives import NonZeroSquares
 from scimpeller._models.training import BATCH_SIZE, Lesson, train
 from scimpeller._pipeline.data import Data, GeneGraph
+from scimpeller._pipeline.embedding import graph_across_batches
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._pipeline.sample import Cells
 from scimpeller._pipeline.views import fit_lens, project_all
@@ -26,12 +27,11 @@ _STOP, _EPOCHS, _STEPS = 0.03, 50, (300, 1500)
 
 
 class LinearOutput:
-    """Counts from a last linear layer whose output is `log1p(counts * log_factor)`. `weight` is genes x units."""
+    """Expression from a last linear layer whose output is `log1p(counts * log_factor)`. `weight` is genes x units."""
 
-    def __init__(
-        self, hidden: np.ndarray, weight: np.ndarray, bias: np.ndarray, log_factor: np.ndarray, device: Any
-    ) -> None:
-        self.by_cell, self.weight, self.bias = {"hidden": hidden, "log_factor": log_factor}, weight, bias
+    def __init__(self, hidden: np.ndarray, weight: np.ndarray, bias: np.ndarray, data: Data, device: Any) -> None:
+        self.weight, self.bias = weight, bias
+        self.by_cell = {"hidden": hidden, "factor": (data.step / data.log_factor).astype(np.float32)}
         self.resident = Resident(device, **self.by_cell)
 
     def __call__(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
@@ -39,8 +39,8 @@ class LinearOutput:
         return self.resident(partial(_counts, torch), *by_gene) or _counts(np, *by_gene, **self.by_cell)
 
 
-def _counts(library: Any, weight: Any, bias: Any, *, hidden: Any, log_factor: Any) -> list[Any]:
-    return [library.expm1((hidden @ weight + bias).clip(0, 40)) / log_factor[:, None]]
+def _counts(library: Any, weight: Any, bias: Any, *, hidden: Any, factor: Any) -> list[Any]:
+    return [library.expm1((hidden @ weight + bias).clip(0, 40)) * factor[:, None]]
 
 
 def log_values(counts: sparse.csc_array, log_factor: np.ndarray) -> sparse.csc_array:
@@ -74,5 +74,6 @@ def on_non_zeros(data: Data, cells: Cells, encoder: Encoder, gene_graph: GeneGra
     hidden = network.embed(with_factor(view, data.log_factor))
     weight, bias = map(fetch, objective.decoder.parameters())
     notes = {"n_parameters": sum(p.numel() for module in (network, objective) for p in module.parameters())}
-    output = LinearOutput(hidden, weight, bias, data.log_factor, device)
-    return Outcome(output, mix_batches(hidden - hidden.mean(0), data.batch, rng), curve, distances, notes=notes)
+    output = LinearOutput(hidden, weight, bias, data, device)
+    embedding = mix_batches(hidden - hidden.mean(0), data.batch, rng)
+    return Outcome(output, embedding, curve, graph_across_batches(embedding, cells, gene_graph, distances), notes=notes)

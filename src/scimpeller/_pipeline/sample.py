@@ -11,6 +11,10 @@ from scimpeller._pipeline.data import Data
 
 MAX_CELLS, _MAX_ENTRIES, _MIN_CELLS = 24_000, 12e6, 3000
 _UNUSUAL, _PATCH = 0.04, 150
+# A cell with under this share of a deep cell's molecules is nearly empty.
+_NEARLY_EMPTY = 1 / 30
+# The sample has at most this many of those for each other cell: enough to learn what to do with them.
+_EMPTY_FOR_EACH_CELL = 0.2
 
 
 @dataclass(frozen=True)
@@ -30,30 +34,47 @@ class Cells:
 
 
 def choose_cells(data: Data, seed: int, most: int = MAX_CELLS) -> Cells:
-    """All cells if they are few; otherwise unusual ones, and patches of every batch."""
-    budget = int(np.clip(_MAX_ENTRIES / data.n_stored.mean(), min(_MIN_CELLS, most), most))
-    chosen = np.ones(data.n_cells, dtype=bool)
-    if data.n_cells > budget:
-        rng, graph = np.random.default_rng(seed), data.spatial_graph
-        chosen[:] = False
-        chosen[np.argsort(-_surprise(data))[: int(_UNUSUAL * budget)]] = True
-        if graph is not None:
-            chosen[graph[np.flatnonzero(chosen)].indices[: budget // 4]] = True
-        sizes = np.bincount(data.batch)
-        quota = (budget - chosen.sum()) * np.sqrt(sizes) / np.sqrt(sizes).sum()
-        order = np.lexsort([rng.random(data.n_cells), _steps_from_seeds(data, quota, rng), data.batch])
-        for start, size, wanted in zip(np.cumsum(sizes) - sizes, sizes, quota):
-            chosen[order[start : start + min(size, int(wanted) + 1)]] = True
-    return Cells(data.batch, chosen, data.spatial_graph, data.fixed_gene_graph)
+    """All cells if they are few; otherwise unusual ones, and patches of every batch. Few are nearly empty."""
+    rng, graph = np.random.default_rng(seed), data.spatial_graph
+    eligible = _without_empty_crowd(data.total, data.batch, rng)
+    budget = int(np.clip(_MAX_ENTRIES / data.n_stored[eligible].mean(), min(_MIN_CELLS, most), most))
+    if eligible.sum() <= budget:
+        return Cells(data.batch, eligible, graph, data.fixed_gene_graph)
+    chosen = np.zeros(data.n_cells, dtype=bool)
+    chosen[np.argsort(np.where(eligible, -_surprise(data), np.inf))[: int(_UNUSUAL * budget)]] = True
+    if graph is not None:
+        chosen[graph[np.flatnonzero(chosen)].indices[: budget // 4]] = True
+    sizes, n_eligible = np.bincount(data.batch), np.bincount(data.batch, eligible)
+    quota = (budget - chosen.sum()) * np.sqrt(n_eligible) / np.sqrt(n_eligible).sum()
+    order = np.lexsort([rng.random(data.n_cells), _steps_from_seeds(data, eligible, quota, rng), ~eligible, data.batch])
+    for start, size, wanted in zip(np.cumsum(sizes) - sizes, n_eligible, quota):
+        chosen[order[start : start + int(min(size, wanted + 1))]] = True
+    return Cells(data.batch, chosen, graph, data.fixed_gene_graph)
 
 
-def _steps_from_seeds(data: Data, quota: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _without_empty_crowd(total: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """All cells, but for a crowd of nearly empty ones: such droplets or spots would set every median and scale.
+
+    A deep cell is the last of those that hold a tenth of all molecules, and is not among the first few.
+    """
+    ranked = np.sort(total)[::-1]
+    deep = ranked[max(np.searchsorted(np.cumsum(ranked), 0.1 * ranked.sum()), min(50, len(total) // 2))]
+    eligible = total >= _NEARLY_EMPTY * deep
+    n_allowed, empty = _EMPTY_FOR_EACH_CELL * eligible.sum(), np.flatnonzero(~eligible)
+    if len(empty) <= n_allowed:
+        return np.ones(len(total), dtype=bool)
+    # A batch of nothing else still needs cells to find neighbours among.
+    chance = np.maximum(n_allowed / len(empty), (50 - np.bincount(batch, eligible)) / np.bincount(batch))
+    eligible[empty] = rng.random(len(empty)) < chance[batch[empty]]
+    return eligible
+
+
+def _steps_from_seeds(data: Data, eligible: np.ndarray, quota: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each cell's distance in the spatial graph from the nearest of a few random cells, up to a limit."""
     steps = np.full(data.n_cells, 16)
     if data.spatial_graph is not None:
-        front = np.flatnonzero(
-            rng.random(data.n_cells) < (quota / _PATCH / np.maximum(np.bincount(data.batch), 1))[data.batch]
-        )
+        chance = quota / _PATCH / np.maximum(np.bincount(data.batch, eligible), 1)
+        front = np.flatnonzero(eligible & (rng.random(data.n_cells) < chance[data.batch]))
         for step in range(12):
             steps[front] = step
             front = np.unique(data.spatial_graph[front].indices)

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from scimpeller._counts.blocks import gene_panels
 from scimpeller._counts.matrix import measured, unmeasured, without_zeros
+from scimpeller._counts.pool import ShareSums, fit_reliability, pool_factors
 from scimpeller._counts.refine import BURST, OWN
 from scimpeller._counts.split import Split
 from scimpeller._pipeline.data import Data
@@ -29,44 +30,55 @@ class Scores:
     cell_gain: np.ndarray
     gene_held: np.ndarray
     cell_held: np.ndarray
-    fall_back: np.ndarray  # each gene's blend towards its raw counts; the gains are from before it
+    fall_back: np.ndarray  # each gene's blend towards its raw counts
+    reliability: float  # of the signal's summed shares
 
 
 @dataclass(frozen=True)
 class _Tally:
-    by_cell: np.ndarray  # 4 x cells: held-out molecules, their log ratio, the model's and the profile's summed shares
-    by_gene: np.ndarray  # 2 x genes: held-out molecules, nats gained
+    # 6 x cells: the held-out molecules and the summed shares, each of genes with signal and of flat ones; the
+    # molecules' log ratio of model to profile; and the profile's summed shares
+    by_cell: np.ndarray
+    by_gene: np.ndarray  # 3 x genes: held-out molecules, nats gained, fall-back
     raw: np.ndarray  # blends x genes: nats gained by the raw counts
-    blended: np.ndarray  # blends x genes: nats gained over the model by falling back
 
 
 def score(applied: Applied, data: Data, split: Split, scored: np.ndarray) -> Scores:
-    """The scores on the genes marked `scored`. `applied` must not have seen the split's test share."""
+    """The scores of the layer as it will be delivered, on the genes marked `scored`.
+
+    `applied` must not have seen the split's test share. A gene without any other molecule has no estimate to score.
+    """
+    scored = scored & (applied.molecules > 0)
     rates = applied.rates
     if data.whole_entries:  # a hidden entry has no count of its own
         weights = rates.genes.weights.copy()
         weights[:, [OWN, BURST]] = 0
         rates = replace(rates, genes=replace(rates.genes, weights=weights))
-    by_cell, rest = np.zeros((4, data.n_cells)), []
-    for tally in data.counts.by_genes(
-        _tally, gene_panels(np.flatnonzero(scored), data.n_cells), rates, split, applied.held_depth
-    ):
+    by_cell, by_gene, raw = np.zeros((6, data.n_cells)), np.zeros((3, data.n_genes)), np.zeros(len(_RAW_PARTS))
+    panels = gene_panels(np.flatnonzero(scored), data.n_cells)
+    for genes, tally in zip(panels, data.counts.by_genes(_tally, panels, rates, split, applied.held_depth)):
         by_cell += tally.by_cell
-        rest.append((tally.by_gene, tally.raw, tally.blended))
-    by_gene, raw, blended = (np.zeros((len(rows), data.n_genes)) for rows in rest[0])
-    by_gene[:, scored], raw[:, scored], blended[:, scored] = map(np.hstack, zip(*rest))
-    cell_held, log_ratio, model_sum, profile_sum = by_cell
-    cell_nats = log_ratio - cell_held * np.log(model_sum / profile_sum)
+        by_gene[:, genes] = tally.by_gene
+        raw += tally.raw.sum(1)
+    held_signal, held_flat, signal_sum, flat_sum, log_ratio, profile_sum = by_cell
+    gene_held, gene_nats, fall_back = by_gene
+
+    sums, cell_held = ShareSums(signal_sum, flat_sum, data.measures_common), held_signal + held_flat
+    reliability = fit_reliability(sums, held_signal, held_flat)
+    signal_factor, pool_factor = pool_factors(sums, reliability)
+    cell_nats = log_ratio + held_signal * np.log(signal_factor) + held_flat * np.log(pool_factor)
+    cell_nats += cell_held * np.log(np.maximum(profile_sum, 1e-30))
     in_bits = 1 / np.log(2) / max(cell_held.sum(), 1)
     return Scores(
         gain=float(cell_nats.sum() * in_bits),
-        raw_gain=float(max(raw.sum(1).max(), 0) * in_bits),
+        raw_gain=float(max(raw.max(), 0) * in_bits),
         n_molecules=float(cell_held.sum()),
-        gene_gain=_per_molecule(by_gene[1], by_gene[0]),
+        gene_gain=_per_molecule(gene_nats, gene_held),
         cell_gain=_per_molecule(cell_nats, cell_held),
-        gene_held=by_gene[0].astype(np.float32),
+        gene_held=gene_held.astype(np.float32),
         cell_held=cell_held.astype(np.float32),
-        fall_back=np.where(blended.max(0) > _CONVINCING_NATS, _FALL_BACKS[blended.argmax(0)], 0).astype(np.float32),
+        fall_back=fall_back.astype(np.float32),
+        reliability=reliability,
     )
 
 
@@ -81,7 +93,7 @@ def _tally(counts: sparse.csc_array, genes: np.ndarray, rates: Rates, split: Spl
     tested = np.flatnonzero(held.data > 0)
     held, own = without_zeros(held, held.data), seen.data[tested]
     seen, per_depth = measured(seen), 1 / np.where(rates.depth > 0, rates.depth, np.inf)
-    profile = (seen.sum(0) + 0.5) / np.maximum(rates.depth.sum(dtype=float) - missing.T @ rates.depth.astype(float), 1)
+    profile = seen.sum(0) / np.maximum(rates.depth.sum(dtype=float) - missing.T @ rates.depth.astype(float), 1)
     profile = profile.astype(np.float32)
 
     cell, gene = held.indices, np.repeat(np.arange(n_genes), np.diff(held.indptr))
@@ -95,17 +107,22 @@ def _tally(counts: sparse.csc_array, genes: np.ndarray, rates: Rates, split: Spl
         logs = to_genes @ np.log1p((own / base - 1)[:, None] * parts)
         return logs.T - parts[:, None] * (own_total - base_total)
 
-    log_ratio = np.log(model / flat)
+    gains = blends(_FALL_BACKS, model, model_total)
+    fall_back = np.where(gains.max(0) > _CONVINCING_NATS, _FALL_BACKS[gains.argmax(0)], 0).astype(np.float32)
+    model += fall_back[gene] * (own - model)
+    model_total += fall_back * (own_total - model_total)
+
+    log_ratio, signal = np.log(model / flat), rates.genes.signal[genes] | (fall_back > 0)
+    signal_sum, flat_sum = (shares @ np.column_stack([signal * (1 - fall_back), ~signal]).astype(np.float32)).T
+    if fall_back.any():
+        signal_sum += seen @ fall_back * per_depth
     by_cell = [
-        np.bincount(cell, held.data, n_cells),
+        held @ signal.astype(np.float32),
+        held @ (~signal).astype(np.float32),
+        signal_sum,
+        flat_sum,
         np.bincount(cell, held.data * log_ratio, n_cells),
-        shares @ np.ones(n_genes, np.float32),
         profile.sum(dtype=float) - missing @ profile.astype(float),
     ]
-    by_gene = [held.sum(0), to_genes @ log_ratio - model_total + flat_total]
-    return _Tally(
-        np.array(by_cell, np.float32),
-        np.array(by_gene),
-        blends(_RAW_PARTS, flat, flat_total),
-        blends(_FALL_BACKS, model, model_total),
-    )
+    by_gene = [held.sum(0), to_genes @ log_ratio - model_total + flat_total, fall_back]
+    return _Tally(np.array(by_cell, np.float32), np.array(by_gene), blends(_RAW_PARTS, flat, flat_total))

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 show_progress: ContextVar[bool | None] = ContextVar("show_progress", default=False)
+_quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 class _Console(logging.Handler):
@@ -20,6 +21,7 @@ class _Console(logging.Handler):
 
 logger = logging.getLogger("scimpeller")
 logger.addHandler(_Console())
+logger.addFilter(lambda record: record.levelno >= logging.WARNING or not _quiet.get())
 if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
 
@@ -37,9 +39,8 @@ def progress_bar(total: int, label: str) -> Any:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Without the summaries of inner runs."""
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
+    token = _quiet.set(True)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        _quiet.reset(token)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
 from itertools import islice, starmap
+from threading import RLock
 from typing import Any, TypeVar
 
 import numba
@@ -17,6 +18,8 @@ from scimpeller._runtime.tasks import Crew, Task
 
 T = TypeVar("T")
 _crew: ContextVar[Crew | None] = ContextVar("crew", default=None)
+# torch's seed and the sizes of the libraries' thread pools belong to the process, so calls take turns.
+_turn = RLock()
 
 
 def n_threads() -> int:
@@ -27,7 +30,7 @@ def n_threads() -> int:
 @contextmanager
 def use_threads(n_jobs: int | None) -> Iterator[None]:
     """Run tasks on `n_jobs` threads. BLAS and OpenMP get one, since the tasks are what runs in parallel."""
-    with threadpool_limits(1), closing(Crew(resolve_threads(n_jobs))) as crew:
+    with _turn, threadpool_limits(1), closing(Crew(resolve_threads(n_jobs))) as crew:
         token = _crew.set(crew)
         try:
             yield

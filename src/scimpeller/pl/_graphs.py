@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from scimpeller._graphs.adjacency import unweighted
 from scimpeller._graphs.walks import walker
 from scimpeller._io import keys
+from scimpeller._io.containers import checked
 from scimpeller._io.space import group_codes
 from scimpeller._io.stored import read_record
 from scimpeller._runtime.checks import as_seed, check_choice, check_integer
@@ -63,7 +64,9 @@ def paths(
         raise KeyError(f"cell={cell!r} must be the name or position of one cell, and matches {len(found)}.")
     xy, basis = positions(adata, None, (spatial_key, "X_umap"))
     p, q = (params.get(name, (1, 1))[which] for name in "pq")
-    walks = walker(unweighted(adata.obsp[stored]), p=p, q=q)(found.repeat(n_paths), path_length, as_seed(rng)).T
+    walks = walker(unweighted(checked(adata.obsp[stored])), p=p, q=q)(
+        found.repeat(n_paths), path_length, as_seed(rng)
+    ).T
 
     library = group_codes(adata, "library_key", params.get("library_key") if basis == spatial_key else None)
     around = library == library[found[0]]

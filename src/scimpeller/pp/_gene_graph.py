@@ -27,6 +27,7 @@ def gene_graph(
     use_rep: str | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     rng: int | np.random.Generator | None = 0,
     n_jobs: int | None = None,
     copy: bool = False,
@@ -63,7 +64,7 @@ def gene_graph(
     settings, cells = GeneGraph(n_neighbors, n_top_genes, n_pcs, prune), np.arange(adata.n_obs)
     with use_threads(n_jobs):
         if use_rep in (None, "X"):
-            reading = read(adata, locate(adata, layer, use_raw))
+            reading = read(adata, locate(adata, layer, use_raw, scale))
             points, cells = principal_components(reading.data, settings, as_seed(rng)), reading.values.cells
         elif use_rep not in adata.obsm:
             raise keys.missing_key("use_rep", use_rep, "obsm", adata.obsm)

@@ -22,6 +22,7 @@ def ltmg(
     max_components: int = 5,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     key_added: str = "ltmg",
     n_jobs: int | None = None,
     copy: bool = False,
@@ -47,12 +48,12 @@ def ltmg(
     """
     check_integer("max_components", max_components)
     check_writable(adata, copy)
-    source = locate(adata, layer, use_raw)
+    source = locate(adata, layer, use_raw, scale)
     if key_added == layer:
         raise ValueError(f"key_added={key_added!r} would overwrite the input. Choose another.")
     columns = output_columns(adata, source, None)
     with use_threads(n_jobs):
-        reading = read(adata, source)
+        reading = read(adata, source, keep_reads=True)
         data, values = reading.data, reading.values
         panels = gene_panels(np.arange(data.n_genes), data.n_cells)
         fitted = list(

@@ -22,6 +22,7 @@ def split_counts(
     batch_key: str | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     keys_added: tuple[str, str] = ("train", "test"),
     rng: int | np.random.Generator | None = 0,
     n_jobs: int | None = None,
@@ -61,7 +62,7 @@ def split_counts(
         raise ValueError(
             f"keys_added must be two different names, neither of them the input's layer, not {keys_added!r}."
         )
-    source = locate(adata, layer, use_raw)
+    source = locate(adata, layer, use_raw, scale)
     columns = output_columns(adata, source, None)
     with use_threads(n_jobs):
         reading = read(adata, source, batch_key=batch_key)

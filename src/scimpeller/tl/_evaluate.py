@@ -38,6 +38,7 @@ def evaluate(
     label_key: str | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     spatial_key: str | None = "spatial",
     library_key: str | None = None,
     batch_key: str | None = None,
@@ -85,7 +86,7 @@ def evaluate(
     >>> table.query("metric == 'bits'").set_index("method")["value"].idxmax()
     'impeller'
     """
-    source, seed = locate(adata, layer, use_raw), as_seed(rng)
+    source, seed = locate(adata, layer, use_raw, scale), as_seed(rng)
     check_choice("protocol", protocol, _HELD_OUT)
     check_integer("repeats", repeats)
     if held_out is not None:
@@ -95,7 +96,7 @@ def evaluate(
     named, rows = _named(methods), []
     check_memory(adata.n_obs, len(source.var), 3, "Evaluate on fewer cells or genes.")
     with use_threads(n_jobs):
-        reading = read(adata, source, spatial_key, library_key, batch_key)
+        reading = read(adata, source, spatial_key, library_key, batch_key, keep_reads=protocol == "entries")
         labels = None if label_key is None else pd.factorize(adata.obs[label_key])[0][reading.values.cells]
         if protocol == "labels" and labels.max() < 1:  # type: ignore[union-attr]
             raise ValueError(f"label_key={label_key!r} must have at least two groups.")

@@ -22,6 +22,7 @@ def impute(
     model: Model | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     genes: Sequence[str] | None = None,
     spatial_key: str | None = "spatial",
     library_key: str | None = None,
@@ -52,6 +53,10 @@ def impute(
         A model from :func:`fit`, to apply without training. Genes that it does not know keep their observed values.
     layer, use_raw
         Where the values are, if not in ``X``. With ``use_raw``, all of ``raw``'s genes are learned from.
+    scale
+        What the values are, for when that cannot be told from them. ``"counts"`` takes each unit for one molecule,
+        and ``"reads"`` for one of several copies. ``"linear"``, ``"log1p"``, ``"log2"``, ``"log10"`` and ``"sqrt"``
+        name what was last done to them; any counts behind that are still recovered.
     genes
         Write nothing, and return a new object with just these genes. Only their columns are allocated.
     spatial_key
@@ -142,6 +147,7 @@ def impute_impeller(
     learning_rate: float | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     genes: Sequence[str] | None = None,
     spatial_key: str | None = "spatial",
     library_key: str | None = None,
@@ -209,6 +215,7 @@ def impute_gaegat(
     learning_rate: float | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     genes: Sequence[str] | None = None,
     spatial_key: str | None = "spatial",
     library_key: str | None = None,

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scimpeller import __version__
+from scimpeller._counts.fingerprints import Fingerprints
 from scimpeller._counts.split import Split
 from scimpeller._device.memory import or_on_cpu, resolve_device
 from scimpeller._io.model_file import load_model, save_model
@@ -50,11 +51,12 @@ class Model:
     genes: tuple[str, ...] = field(repr=False)
     _settings: Settings = field(repr=False)
     _fit: Fit = field(repr=False)
+    _trained_on: Fingerprints = field(repr=False)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model as one safetensors file. A file at ``path`` is replaced only once the new one is whole."""
         about = {"method": self.method, "spatial": self.spatial, "genes": self.genes, "version": __version__}
-        save_model(Path(path), self._fit, about | {"settings": vars(self._settings)})
+        save_model(Path(path), self._fit, self._trained_on, about | {"settings": vars(self._settings)})
 
 
 def load(path: str | PathLike[str]) -> Model:
@@ -69,9 +71,14 @@ def load(path: str | PathLike[str]) -> Model:
     ...     si.load(f"{folder}/model.safetensors")
     Model(method='impeller', spatial=False)
     """
-    fitted, about = load_model(Path(path))
+    fitted, trained_on, about = load_model(Path(path))
     return Model(
-        about["method"], about["spatial"], tuple(about["genes"]), METHODS[about["method"]](**about["settings"]), fitted
+        about["method"],
+        about["spatial"],
+        tuple(about["genes"]),
+        METHODS[about["method"]](**about["settings"]),
+        fitted,
+        trained_on,
     )
 
 
@@ -81,6 +88,7 @@ def fit(
     method: str = "auto",
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     spatial_key: str | None = "spatial",
     library_key: str | None = None,
     batch_key: str | None = None,
@@ -103,7 +111,7 @@ def fit(
     >>> second.uns["imputed"]["scores"]["bits"] > second.uns["imputed"]["scores"]["raw_bits"]
     True
     """
-    source, seed, where = locate(adata, layer, use_raw), as_seed(rng), resolve_device(device)
+    source, seed, where = locate(adata, layer, use_raw, scale), as_seed(rng), resolve_device(device)
     name, resolved, spatial_key = resolve_method(adata, method, "molecules", spatial_key, settings)
     _check_unique(source.var.index)
     with session(n_jobs, progress):
@@ -117,8 +125,9 @@ def fit(
                 return fitting.fit(data, study, resolved, device).model
 
         fitted = or_on_cpu(fit_on, where)
+        trained_on = Fingerprints.of(data.counts.rows(np.flatnonzero(choose_cells(data, seed).reference)))
     genes = tuple(map(str, source.var.index[reading.values.genes]))
-    return Model(name, spatial_key is not None, genes, resolved, fitted)
+    return Model(name, spatial_key is not None, genes, resolved, fitted, trained_on)
 
 
 def apply_model(model: Model, reading: Reading, seed: int, device: Any, uncertainty: bool) -> Outcome:
@@ -129,12 +138,20 @@ def apply_model(model: Model, reading: Reading, seed: int, device: Any, uncertai
     listed, position = pd.Index(model.genes).isin(names), names[values.genes].get_indexer(model.genes)
     trained = transfer(model._fit, position, listed, data.n_genes)
     unknown = ~names[values.genes].isin(model.genes)
-    data = replace(data, common=data.common & ~unknown, fixed_gene_graph=None)
+    data = replace(
+        data,
+        common=data.common & ~unknown,
+        measures_common=data.measures_common & ~unknown.any(),
+        fixed_gene_graph=None,
+    )
     cells = choose_cells(data, seed)
     surveys = survey(trained.model.lens, data, cells, Split(seed, data.whole_entries))
     outcome = put_to_use(trained, model._settings, data, cells, surveys, seed, device, uncertainty, unknown)
     notes = {"n_training_cells": 0, "unknown_genes": np.asarray(names[values.genes][unknown], dtype=object)}
-    return replace(outcome, notes=outcome.notes | notes)
+    keys = np.zeros(data.n_genes)
+    keys[position[position >= 0]] = model._trained_on.keys[position >= 0]
+    seen_before = replace(model._trained_on, keys=keys).recur_in(data.counts)
+    return replace(outcome, notes=outcome.notes | notes, seen_before=seen_before)
 
 
 def _check_unique(names: pd.Index) -> None:

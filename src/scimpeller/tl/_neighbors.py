@@ -23,6 +23,7 @@ def impute_neighbors(
     n_neighbors: int = 50,
     layer: str | None = None,
     use_raw: bool = False,
+    scale: str | None = None,
     genes: Sequence[str] | None = None,
     spatial_key: str | None = "spatial",
     library_key: str | None = None,

@@ -13,9 +13,9 @@ from scimpeller._io.containers import copy_of, is_out_of_memory
 from scimpeller._io.graphs import gene_entries, is_users
 from scimpeller._io.layers import check_memory, make_layers
 from scimpeller._io.reading import Reading, has_space, read
-from scimpeller._io.record import make_record, summary
+from scimpeller._io.record import log_summary, make_record
 from scimpeller._io.results import (
-    check_key_is_free,
+    check_keys_are_free,
     check_writable,
     for_all_cells,
     only_genes,
@@ -29,7 +29,7 @@ from scimpeller._pipeline.data import GeneGraph
 from scimpeller._pipeline.methods import METHODS, OBJECTIVES, Settings
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.checks import as_seed, check_choice
-from scimpeller._runtime.messages import logger, show_progress
+from scimpeller._runtime.messages import show_progress
 from scimpeller._runtime.workers import use_threads
 
 _SMALLER_RESULT = "Ask for fewer with genes=[...], or for a dask array with lazy=True."
@@ -41,6 +41,7 @@ class Shared:
 
     layer: str | None
     use_raw: bool
+    scale: str | None
     genes: Sequence[str] | None
     spatial_key: str | None
     library_key: str | None
@@ -96,7 +97,7 @@ def impute_with(
     compute: Callable[[Reading, int, Any], Outcome],
 ) -> AnnData | None:
     """`compute` takes the checked input, the seed and the device."""
-    source, names = locate(adata, shared.layer, shared.use_raw), keys.ResultKeys(shared.key_added)
+    source, names = locate(adata, shared.layer, shared.use_raw, shared.scale), keys.ResultKeys(shared.key_added)
     columns, seed, device = (
         output_columns(adata, source, shared.genes),
         as_seed(shared.rng),
@@ -105,14 +106,24 @@ def impute_with(
     lazy = is_out_of_memory(source.matrix) and shared.genes is None if shared.lazy is None else shared.lazy
     if shared.uncertainty and shared.objective != "molecules":
         raise ValueError("uncertainty=True is calibrated on held-out molecules, and needs objective='molecules'.")
-    check_key_is_free(adata, names)
+    scored, spatial = shared.objective == "molecules", shared.spatial_key is not None
+    wanted = names.written(scores=scored, clusters=method == "gaegat", sd=shared.uncertainty, spatial=spatial)
+    check_keys_are_free(adata, names, wanted)
     if shared.genes is None and not shared.copy:
         check_writable(adata)
     if not lazy:
         check_memory(adata.n_obs, len(columns), 1 + shared.uncertainty, _SMALLER_RESULT)
 
     with session(shared.n_jobs, shared.progress):
-        reading = read(adata, source, shared.spatial_key, shared.library_key, shared.batch_key, gene_graph)
+        reading = read(
+            adata,
+            source,
+            shared.spatial_key,
+            shared.library_key,
+            shared.batch_key,
+            gene_graph,
+            keep_reads=shared.objective == "published",
+        )
 
         def compute_on(device: Any) -> tuple[Outcome, Any]:
             with torch_session(seed):
@@ -121,7 +132,13 @@ def impute_with(
         (outcome, device), values = or_on_cpu(compute_on, device), reading.values
         layers = make_layers(values, outcome.predict, 1 + shared.uncertainty, columns, lazy)
 
-    used = {"layer": shared.layer, "use_raw": shared.use_raw, "uncertainty": shared.uncertainty, "rng": seed}
+    used = {
+        "layer": shared.layer,
+        "use_raw": shared.use_raw,
+        "scale": shared.scale,
+        "uncertainty": shared.uncertainty,
+        "rng": seed,
+    }
     record = make_record(
         method, shared.objective, params | used | {"device": str(device), "lazy": lazy}, reading, outcome
     )
@@ -137,5 +154,5 @@ def impute_with(
         only_genes(adata, source, columns) if shared.genes is not None else copy_of(adata) if shared.copy else adata
     )
     write(target, *entries, replacing=names)
-    logger.info(summary(record))
+    log_summary(record)
     return None if target is adata else target
