@@ -82,7 +82,7 @@ def _share_fitting(sample: sparse.csr_array, scale: Scale) -> float:
 
 def _fractional_counts(sample: sparse.csr_array, transforms: list[Transform], normalised: bool) -> Scale | None:
     """The scale under which values gather at one and at two, with a gap between, as corrected counts do."""
-    best, most = None, 0.0
+    best, most = None, np.intp(0)
     for transform in transforms:
         linear = transform.undo(sample.data)
         if normalised:
