@@ -10,8 +10,8 @@ from convolutions import LAYERS, Convolution
 from sklearn.metrics import davies_bouldin_score, silhouette_score
 
 import scimpeller as si
+from scimpeller._encoders.impeller.settings import OPERATORS
 from scimpeller._evaluation.labels import agreement
-from scimpeller._models.impeller.settings import OPERATORS
 
 
 @cache

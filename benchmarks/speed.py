@@ -27,7 +27,7 @@ matplotlib.use("agg")
 PP = ["pp.spatial_graph", "pp.gene_graph", "pp.ltmg", "pp.split_counts"]
 STAGES = {
     "read": "read", "split": "deal_sample", "basis": "fit_basis", "neighbours": "nearest_within", "training": "train",
-    "gene head": "fit_head", "refinement": "fit_refinement", "embedding all cells": "apply", "scoring": "score",
+    "gene head": "fit_regression", "refinement": "fit_refinement", "embedding all cells": "apply", "scoring": "score",
     "normaliser": "normalise", "layer": "make_layers",
 }  # fmt: skip
 
@@ -151,7 +151,7 @@ def device(seeds):
     """A GPU against the CPU. Without one it gives the CPU's row alone."""
     import torch
 
-    from scimpeller._models import training
+    from scimpeller._encoders import training
 
     def clock(step, n_steps, schedule=training.schedule):
         if step in (20, 120):  # both before the first check on held-out entries

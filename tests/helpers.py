@@ -5,8 +5,11 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.special import rel_entr
+
+from scimpeller._features.folds import HeldOutCounts
+from scimpeller._graphs.adjacency import unweighted
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -57,3 +60,31 @@ def optional(name):
         return import_module(name)
     except (ImportError, TypeError) as error:
         pytest.skip(f"{name} cannot be imported here: {error}")
+
+
+def check_second_order(graph, walks, p, q):
+    edges, seen = graph.toarray() > 0, np.zeros((graph.shape[0],) * 3)
+    np.add.at(seen, tuple(walks[1:]), 1)
+    before, _, after = np.indices(seen.shape)
+    weight = edges[None] * np.where(before == after, 1 / p, np.where(edges[before, after], 1, 1 / q))
+    expected = weight / np.maximum(weight.sum(2, keepdims=True), 1e-12) * seen.sum(2, keepdims=True)
+    assert not seen[expected == 0].any()
+    tested = expected > 5
+    assert stats.chi2.sf(((seen - expected)[tested] ** 2 / expected[tested]).sum(), tested.sum()) > 1e-4
+
+
+def random_graph(n_cells, density):
+    edges = np.random.default_rng(1).random((n_cells, n_cells)) < density
+    edges |= edges.T
+    edges[-1] = edges[:, -1] = False
+    return unweighted(sparse.csr_array(edges))
+
+
+def csc(values):
+    return sparse.csc_array(np.asarray(values, dtype=np.float32))
+
+
+def as_parts(counts, depth):
+    """Parts x cells x genes counts, in one batch."""
+    depth = np.broadcast_to(depth, counts.shape[:2]).astype(np.float32)
+    return HeldOutCounts(list(map(csc, counts)), depth, np.zeros(counts.shape[1], dtype=np.int32), 1)

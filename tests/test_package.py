@@ -19,13 +19,15 @@ LAYERS = [
     "tl",
     "pp",
     "datasets",
-    "_io",
+    "_files",
+    "_anndata",
     "_evaluation",
     "_pipeline",
-    "_models",
-    "_device",
-    "_counts",
+    "_gene_model",
+    "_encoders",
+    "_features",
     "_graphs",
+    "_matrix",
     "_runtime",
 ]
 PUBLIC = [getattr(part, name) for part in (si.pp, si.tl, si.pl, si.datasets) for name in part.__all__]
@@ -39,7 +41,7 @@ def test_imports_point_one_way(layer):
         ]
         ours = {module[1] for module in modules if module[0] == "scimpeller" and len(module) > 1}
         assert ours <= set(LAYERS[LAYERS.index(layer) :]), path
-        assert LAYERS.index(layer) <= LAYERS.index("_io") or ["anndata"] not in modules, path
+        assert LAYERS.index(layer) <= LAYERS.index("_anndata") or ["anndata"] not in modules, path
 
 
 def test_importing_loads_nothing_heavy():

@@ -71,7 +71,7 @@ def _check_target(target: Path, overwrite: bool) -> None:
 
 def _impute(source: Path, target: Path, overwrite: bool = False, model: Path | None = None, **options: Any) -> None:
     _check_target(target, overwrite)
-    from scimpeller._io.datafiles import FORMATS, opened, write_data
+    from scimpeller._files.data_file import FORMATS, opened, write_data
 
     if target.suffix not in FORMATS:
         raise ValueError(f"OUT must end in {' or '.join(FORMATS)}, unlike {target}.")
@@ -83,7 +83,7 @@ def _impute(source: Path, target: Path, overwrite: bool = False, model: Path | N
 
 def _demo(picture: Path = Path("scimpeller_demo.png"), overwrite: bool = False) -> None:
     _check_target(picture, overwrite)
-    from scimpeller._io.files import replacing
+    from scimpeller._files.atomic import replacing
 
     adata = si.datasets.tissue(n_cells=6400, depth=200)
     si.tl.impute(adata)

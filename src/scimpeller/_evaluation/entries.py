@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from scimpeller._counts.matrix import without_zeros
+from scimpeller._matrix.operations import without_zeros
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ _AGREEMENTS = {
     "v_measure": metrics.v_measure_score,
     "fowlkes_mallows": metrics.fowlkes_mallows_score,
 }
-_N_COMPONENTS, _N_MIXTURES, _MAX_CELLS = 20, 5, 20_000
+_N_COMPONENTS = 20
+_N_MIXTURES = 5  # from different starts, since one fit is luck
+_MAX_CELLS = 20_000
 
 
 def agreement(labels: np.ndarray, clusters: np.ndarray) -> dict[str, float]:

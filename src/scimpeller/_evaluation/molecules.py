@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from scimpeller._counts.matrix import with_data
-from scimpeller._counts.thinning import thin
+from scimpeller._matrix.operations import with_data
+from scimpeller._matrix.split import Split
 
 _MAX_DECOYS = 100
 _FLAT_PARTS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7)
@@ -24,10 +24,8 @@ class HeldOutMolecules:
         levels = rng.choice(counts.sum(0, dtype=float), min(_MAX_DECOYS, max(n_genes // 10, 2))) / depth.sum()
         decoys = sparse.csc_array(rng.poisson(np.outer(depth, levels)).astype(np.float32))
         whole = sparse.hstack([counts, decoys], format="csc")
-        held = thin(whole, 0, share, np.zeros(whole.shape[1]), int(rng.integers(2**62)))
-        real = held[:, :n_genes]
-        real.eliminate_zeros()
-        return cls((whole - held).tocsr(), real.tocoo())
+        held, shown = Split(int(rng.integers(2**62))).in_two(whole, slice(0, len(depth)), share)
+        return cls(shown.tocsr(), held[:, :n_genes].tocoo())
 
     def shares(self, answer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The real genes' shares of their total, and the decoys' shares of the whole cell."""

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from scimpeller._runtime.products import product
 from scimpeller._runtime.workers import run, spans
 
 
@@ -74,3 +75,15 @@ def second_ring(graph: sparse.csr_array, max_degree: int = 10) -> sparse.csr_arr
 def edges_of(distances: sparse.csr_array) -> sparse.csr_array:
     """Ones at every stored entry: unlike in `unweighted`, a distance of zero is an edge."""
     return sparse.csr_array((np.ones(distances.nnz, np.float32), distances.indices, distances.indptr), distances.shape)
+
+
+def smooth(spatial: sparse.csr_array, values: np.ndarray, n_steps: int = 1) -> np.ndarray:
+    """The mean of a cell's values and those around it, taken `n_steps` times."""
+    mean = local_mean(spatial)
+    for _ in range(n_steps):
+        values = product(mean, values)
+    return values
+
+
+def local_mean(spatial: sparse.csr_array) -> sparse.csr_array:
+    return transitions(spatial + sparse.eye_array(spatial.shape[0], dtype=np.float32, format="csr"))

@@ -4,11 +4,13 @@ import numpy as np
 
 from scimpeller._graphs.partition import centres, closest
 from scimpeller._runtime.jit import kernel
-from scimpeller._runtime.lanes import WIDTH, aligned, below, load, lowest_bit, spread, store
+from scimpeller._runtime.lanes import WIDTH, aligned, below, broadcast, load, lowest_bit, store
 from scimpeller._runtime.workers import in_rows, run, spans
 
 EXACT_UP_TO = 4096
-_LIST_SIZE, _FEW_LISTS, _PAGE = 128, 512, 2 * WIDTH
+_LIST_SIZE = 128  # members of a list, on average
+_FEW_LISTS = 512  # more than these get an index of their own
+_PAGE = 2 * WIDTH
 
 
 class _Index:
@@ -117,12 +119,12 @@ def _search(
             if probe < 0:
                 break
             for page in range(bounds[probe], bounds[probe + 1]):
-                left = right = spread(0)
+                left = right = broadcast(0)
                 for dim in range(n_dims):
-                    at, value = _PAGE * (page * n_dims + dim), spread(queries[row, dim])
+                    at, value = _PAGE * (page * n_dims + dim), broadcast(queries[row, dim])
                     a, b = load(pages, at) - value, load(pages, at + WIDTH) - value
                     left, right = left + a * a, right + b * b
-                nearer = below(left, spread(best[last])) | below(right, spread(best[last])) << WIDTH
+                nearer = below(left, broadcast(best[last])) | below(right, broadcast(best[last])) << WIDTH
                 store(scratch, 0, left)
                 store(scratch, WIDTH, right)
                 while nearer:

@@ -7,7 +7,10 @@ from scipy.spatial import KDTree
 
 from scimpeller._graphs.spatial import others_nearby
 
-_PROBES, _MIN_CROSSING, _MIN_Z = 20_000, 0.15, 6.0
+_PROBES = 20_000  # cells that are looked at
+# Groups overlap if this share of their cells' neighbours lies in another group, and the z-score passes this.
+_MIN_CROSSING = 0.15
+_MIN_Z = 6.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def probe(coordinates: np.ndarray) -> Probes | None:
 
 
 def covers_areas(coordinates: np.ndarray, group: np.ndarray) -> bool:
-    """Whether the largest group is spread over an area, as a section is and a row or column of a lattice is not."""
+    """Whether the largest group extends over an area, as a section is and a row or column of a lattice is not."""
     points = coordinates[(group == np.bincount(group + 1).argmax() - 1) & np.isfinite(coordinates).all(1)]
-    spread = np.linalg.eigvalsh(np.cov(points.T)) if len(points) > 2 else np.zeros(2)
-    return bool(spread[-2] > 1e-3 * spread[-1])
+    variances = np.linalg.eigvalsh(np.cov(points.T)) if len(points) > 2 else np.zeros(2)
+    return bool(variances[-2] > 1e-3 * variances[-1])

@@ -10,7 +10,8 @@ from scimpeller._runtime.lanes import prefetch
 from scimpeller._runtime.workers import run, spans
 
 _BLOCK = 2**15
-_MAX_REJECTIONS, _AHEAD = 16, 12
+_MAX_REJECTIONS = 16  # before an exact draw takes over
+_AHEAD = 12  # walks between asking memory for neighbours and using them
 _STEP_KEY = 0x2545F4914F6CDD1D
 
 Walker = Callable[[np.ndarray, int, int], np.ndarray]

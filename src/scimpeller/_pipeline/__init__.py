@@ -1,1 +1,1 @@
-"""Fitting and prediction, shared by every encoder."""
+"""The recipes: `fit` and `predict`, and the papers' own objectives."""

@@ -1,26 +1,25 @@
 """What a run hands back to be written."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from scimpeller._pipeline.score import Scores
+from scimpeller._encoders.gaegat.clustering import Clustering
+from scimpeller._gene_model.scoring import Scores
 
 
-@dataclass(frozen=True)
-class Clustering:
-    labels: np.ndarray
-    embedding: np.ndarray
-    attention: sparse.csr_array
-    rounds: dict[str, np.ndarray]
+class Estimate(Protocol):
+    """The dense result, which is made a few genes at a time because it may not fit in memory."""
+
+    def of_genes(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
+        """Cells x genes means before any log or root, and maybe their SDs, from all cells' `counts` of `genes`."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    predict: Callable[..., list[np.ndarray]]  # (counts of some genes, those genes) -> linear means, and maybe SDs
+    expression: Estimate
     embedding: np.ndarray
     curve: dict[str, np.ndarray]
     gene_distances: sparse.csr_array | None = None

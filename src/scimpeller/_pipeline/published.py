@@ -8,22 +8,25 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scimpeller._counts.basis import fit_basis
-from scimpeller._counts.batches import mix_batches
-from scimpeller._counts.matrix import measured, with_data
-from scimpeller._counts.split import Split
-from scimpeller._device.memory import fetch
-from scimpeller._device.prediction import Resident
-from scimpeller._models.encoder import Encoder, View
-from scimpeller._models.objectives import NonZeroSquares
-from scimpeller._models.training import BATCH_SIZE, Lesson, train
-from scimpeller._pipeline.data import Data, GeneGraph
+from scimpeller._encoders.network import Encoder
+from scimpeller._encoders.objectives import NonZeroSquares
+from scimpeller._encoders.training import BATCH_SIZE, TrainingSet, train
+from scimpeller._features.basis import fit_basis
+from scimpeller._features.batch_mixing import mix_batches
+from scimpeller._features.feature_map import View, fit_feature_map, project_all
+from scimpeller._features.gene_graph import GeneGraph
+from scimpeller._features.log_counts import log_values
+from scimpeller._features.sample import choose_cells
+from scimpeller._matrix.data import Data
+from scimpeller._matrix.operations import measured
+from scimpeller._matrix.split import Split
 from scimpeller._pipeline.embedding import graph_across_batches
 from scimpeller._pipeline.outcome import Outcome
-from scimpeller._pipeline.sample import Cells
-from scimpeller._pipeline.views import fit_lens, project_all
+from scimpeller._runtime.devices import Resident, fetch
 
-_STOP, _EPOCHS, _STEPS = 0.03, 50, (300, 1500)
+_STOP = 0.03  # the share of entries that decides when to stop
+_EPOCHS = 50
+_STEPS = (300, 1500)  # the fewest and the most
 
 
 class LinearOutput:
@@ -34,7 +37,7 @@ class LinearOutput:
         self.by_cell = {"hidden": hidden, "factor": (data.step / data.log_factor).astype(np.float32)}
         self.resident = Resident(device, **self.by_cell)
 
-    def __call__(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
+    def of_genes(self, counts: sparse.csc_array, genes: np.ndarray) -> list[np.ndarray]:
         by_gene = self.weight[genes].T, self.bias[genes]
         return self.resident(partial(_counts, torch), *by_gene) or _counts(np, *by_gene, **self.by_cell)
 
@@ -43,34 +46,31 @@ def _counts(library: Any, weight: Any, bias: Any, *, hidden: Any, factor: Any) -
     return [library.expm1((hidden @ weight + bias).clip(0, 40)) * factor[:, None]]
 
 
-def log_values(counts: sparse.csc_array, log_factor: np.ndarray) -> sparse.csc_array:
-    return with_data(counts, np.log1p(counts.data * log_factor[counts.indices]))
-
-
-def on_non_zeros(data: Data, cells: Cells, encoder: Encoder, gene_graph: GeneGraph, seed: int, device: Any) -> Outcome:
+def published_impeller(data: Data, encoder: Encoder, gene_graph: GeneGraph, seed: int, device: Any) -> Outcome:
     """Impeller's eq. 7: reconstruct the non-zero training entries, and stop on a few that were held out."""
+    cells = choose_cells(data, seed)
     rng, rows, sample = np.random.default_rng(seed), np.flatnonzero(cells.reference), cells.sampled()
     counts, factor = measured(data.counts.rows(rows)), data.log_factor[rows]
-    stop, seen = Split(seed, whole_entries=True).deal(counts, rows, np.arange(data.n_genes), (_STOP, 1 - _STOP))
+    stop, seen = Split(seed, has_counts=False).deal(counts, rows, np.arange(data.n_genes), (_STOP, 1 - _STOP))
     depth = seen @ data.common.astype(np.float32)
     basis = fit_basis(
         seen, depth, np.flatnonzero(data.common), sample.spatial_graph, gene_graph.n_top_genes, gene_graph.n_pcs, rng
     )
     components = basis.project(seen[:, basis.genes], depth)
-    lens = fit_lens(basis, components, depth, sample, gene_graph)
+    feature_map = fit_feature_map(basis, components, depth, sample, gene_graph)
 
     def with_factor(view: View, factor: np.ndarray) -> View:
         return replace(view, features=np.column_stack([view.features, np.log(factor / np.median(data.log_factor))]))
 
-    view = with_factor(lens.view(components, depth, sample)[0], factor)
+    view = with_factor(feature_map.view(components, depth, sample)[0], factor)
     targets = log_values(seen, factor)
     network = encoder.network(view.features.shape[1], view.spatial_graph is not None).to(device)
     objective = NonZeroSquares(network.n_outputs, targets.sum(0) / np.maximum(np.diff(targets.indptr), 1)).to(device)
-    lesson = Lesson([view], targets.tocsr(), view, log_values(stop, factor).tocsr())
+    examples = TrainingSet([view], targets.tocsr(), view, log_values(stop, factor).tocsr())
     n_steps = encoder.max_steps or int(np.clip(_EPOCHS * len(rows) / BATCH_SIZE, *_STEPS))
-    curve = train(network, objective, lesson, n_steps, encoder.learning_rate, rng)
+    curve = train(network, objective, examples, n_steps, encoder.learning_rate, rng)
 
-    view, distances = lens.view(*project_all(data, basis), cells)
+    view, distances = feature_map.view(*project_all(data, basis), cells)
     hidden = network.embed(with_factor(view, data.log_factor))
     weight, bias = map(fetch, objective.decoder.parameters())
     notes = {"n_parameters": sum(p.numel() for module in (network, objective) for p in module.parameters())}

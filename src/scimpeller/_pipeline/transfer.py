@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from scimpeller._pipeline.fit import Trained
-from scimpeller._pipeline.model import Fit
+from scimpeller._pipeline.model import FittedModel
 
+# With fewer of the model's input genes or molecules, its features no longer mean what it learned.
 MIN_COVERAGE = 0.7
 
 
-def transfer(model: Fit, position: np.ndarray, listed: np.ndarray, n_genes: int) -> Trained:
+def transfer(model: FittedModel, position: np.ndarray, listed: np.ndarray, n_genes: int) -> FittedModel:
     """`model` for data of `n_genes` genes, in which its gene j stands at `position[j]`, or nowhere if that is -1.
 
     A gene that is `listed` in the data, and stands nowhere, is silent there.
     """
-    basis, present = model.lens.basis, position >= 0
+    basis, present = model.feature_map.basis, position >= 0
     found, source = present[basis.genes], np.flatnonzero(present)
     coverage = model.profile[listed].sum() / model.profile.sum()
     if min(inputs := listed[basis.genes].mean(), coverage) < MIN_COVERAGE:
@@ -36,4 +36,5 @@ def transfer(model: Fit, position: np.ndarray, listed: np.ndarray, n_genes: int)
     )
     genes, profile = model.genes.moved(source, position[source], n_genes), np.zeros(n_genes)
     profile[position[source]] = model.profile[source]
-    return Trained(Fit(replace(model.lens, basis=basis), model.embedder, genes, profile), genes, {})
+    feature_map = replace(model.feature_map, basis=basis)
+    return replace(model, feature_map=feature_map, genes=genes, held_out_genes=genes, profile=profile)

@@ -1,1 +1,1 @@
-"""Threads, compilation and messages: what every layer above needs in order to run."""
+"""Threads, dask, devices, compilation and messages: what every layer above needs in order to run."""

@@ -1,6 +1,8 @@
 """The one way in which kernels are compiled."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,8 +18,15 @@ GOLDEN, MIXERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _GOLDEN, _FIRST, _SECOND = map(np.uint64, (GOLDEN, *MIXERS))
 
 
+_INLINED_SOURCE = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "lanes.py"))
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile serially and without the GIL: numba's own thread pool clashes with torch's and with forks."""
+    # numba's cache watches only the kernel's own file, so what it inlines from others goes into its name there.
+    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    constants = repr([value for value in used if isinstance(value, int | float)])
+    function.__qualname__ += f"_{zlib.crc32(_INLINED_SOURCE + constants.encode()):08x}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # a read-only install and home leave nowhere to cache

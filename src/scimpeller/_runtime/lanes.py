@@ -78,7 +78,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, value: Any) -> Any:
+def broadcast(_: Any, value: Any) -> Any:
     """`value` in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._runtime.jit import kernel
-from scimpeller._runtime.lanes import WIDTH, aligned, load, padded, prefetch, spread, store
+from scimpeller._runtime.lanes import WIDTH, aligned, broadcast, load, padded, prefetch, store
 from scimpeller._runtime.workers import run, spans
 
 AHEAD = 32  # entries between asking memory for a row and using it
@@ -61,7 +61,7 @@ def _gather(
         own = row * width
         for first in range(0, width, 4 * WIDTH):
             i, j, k, m = _tile(first, width)
-            a = b = c = d = spread(0)
+            a = b = c = d = broadcast(0)
             if len(base):
                 a, b = load(base, own + i) * load(factor, i), load(base, own + j) * load(factor, j)
                 c, d = load(base, own + k) * load(factor, k), load(base, own + m) * load(factor, m)
@@ -69,7 +69,7 @@ def _gather(
                 soon = indices[np.uint64(min(entry + AHEAD, len(indices) - 1))] * width
                 for offset in (i, j, k, m):
                     prefetch(dense, soon + offset)
-                at, value = indices[np.uint64(entry)] * width, spread(data[np.uint64(entry)])
+                at, value = indices[np.uint64(entry)] * width, broadcast(data[np.uint64(entry)])
                 a, b = a + value * load(dense, at + i), b + value * load(dense, at + j)
                 c, d = c + value * load(dense, at + k), d + value * load(dense, at + m)
             store(out, own + i, a)
@@ -83,6 +83,6 @@ def _scatter(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, dense: n
     width = dense.shape[1]
     for column in range(len(dense)):
         for entry in range(indptr[column], indptr[column + 1]):
-            at, value = indices[np.uint64(entry)] * width, spread(data[np.uint64(entry)])
+            at, value = indices[np.uint64(entry)] * width, broadcast(data[np.uint64(entry)])
             for j in range(0, width, WIDTH):
                 store(out, at + j, load(out, at + j) + value * load(dense, column * width + j))

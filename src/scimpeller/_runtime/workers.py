@@ -3,9 +3,10 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial, reduce
+from functools import reduce
 from itertools import islice, starmap
 from threading import RLock
 from typing import Any, TypeVar
@@ -14,28 +15,29 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from scimpeller._runtime.tasks import Crew, Task
-
 T = TypeVar("T")
-_crew: ContextVar[Crew | None] = ContextVar("crew", default=None)
+# The pool's own threads do not see it, so a task that starts tasks runs them itself.
+_pool: ContextVar[tuple[ThreadPoolExecutor | None, int]] = ContextVar("pool", default=(None, 1))
 # torch's seed and the sizes of the libraries' thread pools belong to the process, so calls take turns.
 _turn = RLock()
 
 
 def n_threads() -> int:
     """The number of threads that the running call may use."""
-    return 1 if (crew := _crew.get()) is None else crew.size
+    return _pool.get()[1]
 
 
 @contextmanager
 def use_threads(n_jobs: int | None) -> Iterator[None]:
     """Run tasks on `n_jobs` threads. BLAS and OpenMP get one, since the tasks are what runs in parallel."""
-    with _turn, threadpool_limits(1), closing(Crew(resolve_threads(n_jobs))) as crew:
-        token = _crew.set(crew)
+    size = resolve_threads(n_jobs)
+    with _turn, threadpool_limits(1), ThreadPoolExecutor(size) as pool:
+        token = _pool.set((pool if size > 1 else None, size))
         try:
             yield
         finally:
-            _crew.reset(token)
+            _pool.reset(token)
+            pool.shutdown(cancel_futures=True)
 
 
 def resolve_threads(n_jobs: int | None) -> int:
@@ -66,19 +68,14 @@ def is_deferred(value: object) -> bool:
     return hasattr(value, "__dask_graph__") or hasattr(value, "add_done_callback")
 
 
-def begin(function: Callable[..., T], *arguments: Any, spare: bool = False) -> Task[T]:
-    """Leave `function(*arguments)` to a free thread; if it is `spare`, to one that has nothing else to do."""
-    return Task(_crew.get() or Crew(1), partial(function, *arguments), spare)
-
-
 def each(function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
     """Like `map`, on the threads in force, with few results waiting at any time."""
-    calls = list(zip(*columns))
-    if n_threads() == 1 or len(calls) == 1:
+    calls, (pool, size) = list(zip(*columns)), _pool.get()
+    if pool is None or len(calls) == 1:
         yield from starmap(function, calls)
         return
-    tasks = (begin(function, *arguments) for arguments in calls)
-    begun = deque(islice(tasks, 3 * n_threads()))
+    tasks = (pool.submit(function, *arguments) for arguments in calls)
+    begun = deque(islice(tasks, 3 * size))
     while begun:
         yield begun.popleft().result()
         begun.extend(islice(tasks, 1))

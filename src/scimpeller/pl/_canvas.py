@@ -9,7 +9,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from scimpeller._io import keys
+from scimpeller._anndata import keys
 
 BLUE, GREY, RED = "#1f77b4", "#b0b0b0", "#d62728"
 _MAX_POINTS = 40_000

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scimpeller._io import keys
-from scimpeller._io.space import group_codes
-from scimpeller._io.stored import observed_and_imputed, read_record
+from scimpeller._anndata import keys
+from scimpeller._anndata.space import group_codes
+from scimpeller._anndata.stored import observed_and_imputed, read_record
 from scimpeller.pl._canvas import bare, draw_values, finish, grid, positions
 
 _MAX_PANELS = 200

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from scimpeller._io.stored import observed_and_imputed
+from scimpeller._anndata.stored import observed_and_imputed
 from scimpeller.pl._canvas import finish, groups_and_colours
 
 

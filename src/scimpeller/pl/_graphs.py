@@ -8,12 +8,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
+from scimpeller._anndata import keys
+from scimpeller._anndata.containers import checked
+from scimpeller._anndata.space import group_codes
+from scimpeller._anndata.stored import read_record
 from scimpeller._graphs.adjacency import unweighted
 from scimpeller._graphs.walks import walker
-from scimpeller._io import keys
-from scimpeller._io.containers import checked
-from scimpeller._io.space import group_codes
-from scimpeller._io.stored import read_record
 from scimpeller._runtime.checks import as_seed, check_choice, check_integer
 from scimpeller.pl._canvas import GREY, at_most, bare, finish, grid, groups_and_colours, palette, point_size, positions
 

@@ -8,8 +8,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from scimpeller._io import keys
-from scimpeller._io.stored import read_record
+from scimpeller._anndata import keys
+from scimpeller._anndata.stored import read_record
 from scimpeller.pl._canvas import BLUE, GREY, at_most, finish, grid, groups_and_colours, plain_frame
 
 _GAIN = "Gain (bits per held-out molecule)"

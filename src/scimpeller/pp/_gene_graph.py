@@ -3,16 +3,14 @@
 import numpy as np
 from anndata import AnnData
 
-from scimpeller._graphs import prune as pruning
-from scimpeller._graphs.adjacency import from_table
+from scimpeller._anndata import keys
+from scimpeller._anndata.graphs import gene_entries
+from scimpeller._anndata.reading import read
+from scimpeller._anndata.results import check_writable, deliver, for_all_cells
+from scimpeller._anndata.values import locate
+from scimpeller._features.components import principal_components
+from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._graphs.neighbors import nearest
-from scimpeller._io import keys
-from scimpeller._io.graphs import gene_entries
-from scimpeller._io.reading import read
-from scimpeller._io.results import check_writable, deliver, for_all_cells
-from scimpeller._io.values import locate
-from scimpeller._pipeline.components import principal_components
-from scimpeller._pipeline.data import GeneGraph
 from scimpeller._runtime.checks import as_seed
 from scimpeller._runtime.workers import use_threads
 
@@ -73,7 +71,7 @@ def gene_graph(
                 f"obsm[{use_rep!r}] holds NaN or infinite values. Drop those cells, or use another embedding."
             )
         index, distance = nearest(points - points.mean(0), n_neighbors, n_probes=32)
-    distances = from_table(pruning.prune(index, distance) if prune else index, distance)
+    distances = settings.distances(index, distance)
     return deliver(
         adata, gene_entries(for_all_cells(distances, cells, adata.n_obs), settings, use_rep or "X", False), copy
     )

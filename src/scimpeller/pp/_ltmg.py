@@ -4,14 +4,14 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._counts.blocks import gene_panels
-from scimpeller._counts.ltmg import Mixtures, fit_mixtures
-from scimpeller._counts.matrix import measured, unmeasured
-from scimpeller._io.reading import read
-from scimpeller._io.results import check_writable, deliver, for_all_cells, output_columns
-from scimpeller._io.sparse_layers import sparse_layers
-from scimpeller._io.values import locate
-from scimpeller._pipeline.published import log_values
+from scimpeller._anndata.reading import read
+from scimpeller._anndata.results import check_writable, deliver, for_all_cells, output_columns
+from scimpeller._anndata.sparse_layers import sparse_layers
+from scimpeller._anndata.values import locate
+from scimpeller._encoders.gaegat.ltmg import Mixtures, fit_mixtures
+from scimpeller._features.log_counts import log_values
+from scimpeller._matrix.blocks import gene_panels
+from scimpeller._matrix.operations import measured, unmeasured
 from scimpeller._runtime.checks import check_integer
 from scimpeller._runtime.workers import use_threads
 

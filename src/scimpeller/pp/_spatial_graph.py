@@ -2,10 +2,10 @@
 
 from anndata import AnnData
 
+from scimpeller._anndata.graphs import spatial_entries
+from scimpeller._anndata.results import check_writable, deliver
+from scimpeller._anndata.space import read_space
 from scimpeller._graphs.spatial import spatial_distances
-from scimpeller._io.graphs import spatial_entries
-from scimpeller._io.results import check_writable, deliver
-from scimpeller._io.space import read_space
 from scimpeller._runtime.checks import check_integer, check_positive
 from scimpeller._runtime.workers import use_threads
 

@@ -4,12 +4,12 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._counts.matrix import without_zeros
-from scimpeller._counts.thinning import dispersions, thin
-from scimpeller._io.reading import read
-from scimpeller._io.results import check_writable, deliver, for_all_cells, output_columns
-from scimpeller._io.sparse_layers import sparse_layers
-from scimpeller._io.values import locate
+from scimpeller._anndata.reading import read
+from scimpeller._anndata.results import check_writable, deliver, for_all_cells, output_columns
+from scimpeller._anndata.sparse_layers import sparse_layers
+from scimpeller._anndata.values import locate
+from scimpeller._matrix.dispersion import dispersions
+from scimpeller._matrix.split import Split
 from scimpeller._runtime.checks import as_seed, check_non_negative, check_positive
 from scimpeller._runtime.workers import use_threads
 
@@ -67,7 +67,7 @@ def split_counts(
     with use_threads(n_jobs):
         reading = read(adata, source, batch_key=batch_key)
         data, values = reading.data, reading.values
-        if data.whole_entries:
+        if not data.has_counts:
             raise ValueError(
                 f"adata.{source.name} holds {values.scale.describe()}, which have no molecules to split. Pass counts."
             )
@@ -76,13 +76,12 @@ def split_counts(
             found = dispersions(data.counts, data.total, data.batch)
         # With the data in the seed, splitting a part again, or imputing it, draws other numbers.
         seed = int(np.random.default_rng([as_seed(rng), round(data.total.sum())]).integers(2**62))
-        layers = sparse_layers(values, columns, _split, train_share, found, seed)
+        layers = sparse_layers(values, columns, _split, Split(seed), train_share, found)
     found = for_all_cells(found, values.genes, len(source.var))[columns]
     return deliver(adata, {"layers": dict(zip(keys_added, layers)), "var": {"split_dispersion": found}}, copy)
 
 
 def _split(
-    block: sparse.csc_array, cells: slice, share: float, dispersion: np.ndarray, seed: int
+    block: sparse.csc_array, cells: slice, split: Split, share: float, dispersion: np.ndarray
 ) -> list[sparse.csc_array]:
-    first = thin(block, cells.start, share, dispersion, seed).data
-    return [without_zeros(block, part) for part in (first, block.data - first)]
+    return split.in_two(block, cells, share, dispersion)

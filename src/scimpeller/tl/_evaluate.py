@@ -10,11 +10,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._io import keys
-from scimpeller._io.layers import check_memory
-from scimpeller._io.reading import read
-from scimpeller._io.values import locate
-from scimpeller._pipeline.baselines import BASELINES
+from scimpeller._anndata import keys
+from scimpeller._anndata.layers import check_memory
+from scimpeller._anndata.reading import read
+from scimpeller._anndata.values import locate
+from scimpeller._evaluation.baselines import BASELINES
 from scimpeller._pipeline.methods import METHODS
 from scimpeller._runtime.checks import as_seed, check_choice, check_integer, check_positive
 from scimpeller._runtime.messages import quietly
@@ -23,7 +23,7 @@ from scimpeller.tl._impute import impute
 from scimpeller.tl._neighbors import impute_neighbors
 from scimpeller.tl._tasks import Tasks
 
-Method = str | Callable[[AnnData], Any]
+Contender = str | Callable[[AnnData], Any]
 _HELD_OUT = {"molecules": 0.2, "entries": 0.1, "labels": 0.0}
 _RESULT = keys.ResultKeys("imputed")
 
@@ -31,7 +31,7 @@ _RESULT = keys.ResultKeys("imputed")
 def evaluate(
     adata: AnnData,
     *,
-    methods: Method | Sequence[Method] | Mapping[str, Method] = ("raw", "impeller"),
+    methods: Contender | Sequence[Contender] | Mapping[str, Contender] = ("raw", "impeller"),
     protocol: str = "molecules",
     repeats: int = 1,
     held_out: float | None = None,
@@ -115,7 +115,7 @@ def evaluate(
     return pd.DataFrame(rows, columns=["method", "protocol", "repeat", "metric", "value"])
 
 
-def _named(methods: Method | Sequence[Method] | Mapping[str, Method]) -> Mapping[str, Method]:
+def _named(methods: Contender | Sequence[Contender] | Mapping[str, Contender]) -> Mapping[str, Contender]:
     if not isinstance(methods, Mapping):
         listed = [methods] if isinstance(methods, str) or callable(methods) else list(methods)
         methods = {m if isinstance(m, str) else getattr(m, "__name__", type(m).__name__): m for m in listed}
@@ -127,7 +127,7 @@ def _named(methods: Method | Sequence[Method] | Mapping[str, Method]) -> Mapping
     return methods
 
 
-def _as_function(method: Method, protocol: str, shared: dict[str, Any]) -> Callable[[AnnData], Any]:
+def _as_function(method: Contender, protocol: str, shared: dict[str, Any]) -> Callable[[AnnData], Any]:
     if callable(method):
         return method
     if method == "raw":

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scimpeller._io.reading import Reading, has_space
-from scimpeller._io.values import check_type
-from scimpeller._pipeline.methods import METHODS, default_gene_graph, run_method
-from scimpeller._pipeline.outcome import Outcome
-from scimpeller.tl._model import Model, apply_model
-from scimpeller.tl._run import Shared, impute_with, resolve_method
+from scimpeller._anndata.reading import has_space
+from scimpeller._anndata.values import check_type
+from scimpeller._pipeline.methods import METHODS, default_gene_graph
+from scimpeller.tl._model import Model
+from scimpeller.tl._run import Method, Options, impute_with, resolve_method
 
 
 def impute(
@@ -114,9 +113,9 @@ def impute(
     >>> adata.layers["imputed"].shape
     (500, 100)
     """
-    shared = Shared.among(locals())
+    options = Options.among(locals())
     if model is None:
-        return _train_and_impute(adata, shared, method, settings)
+        return _train_and_impute(adata, options, method, settings)
     check_type(adata)
     if not isinstance(model, Model):
         raise TypeError(f"model must come from si.tl.fit or si.load, not be a {type(model).__name__}.")
@@ -124,12 +123,10 @@ def impute(
         raise ValueError("A fitted model brings its own method, objective and settings. Pass those to si.tl.fit.")
     if model.spatial and not has_space(adata, spatial_key):
         raise ValueError("The model was fitted in tissue and needs coordinates. Name them with spatial_key.")
-
-    def compute(reading: Reading, seed: int, device: Any) -> Outcome:
-        return apply_model(model, reading, seed, device, uncertainty)
-
-    shared = replace(shared, spatial_key=spatial_key if model.spatial else None)
-    return impute_with(adata, shared, model.method, vars(model._settings), model._fit.lens.gene_graph, compute)
+    options = replace(options, spatial_key=spatial_key if model.spatial else None)
+    return impute_with(
+        adata, options, Method(model.method, vars(model._fit.settings), model._fit.feature_map.gene_graph, model=model)
+    )
 
 
 def impute_impeller(
@@ -269,17 +266,11 @@ def impute_gaegat(
 
 def _with_own_settings(method: str, arguments: dict[str, Any]) -> AnnData | None:
     chosen = {field.name: arguments[field.name] for field in fields(METHODS[method])}
-    return _train_and_impute(arguments["adata"], Shared.among(arguments), method, chosen)
+    return _train_and_impute(arguments["adata"], Options.among(arguments), method, chosen)
 
 
-def _train_and_impute(adata: AnnData, shared: Shared, method: str, chosen: dict[str, Any]) -> AnnData | None:
+def _train_and_impute(adata: AnnData, options: Options, method: str, chosen: dict[str, Any]) -> AnnData | None:
     check_type(adata)
-    name, settings, spatial_key = resolve_method(adata, method, shared.objective, shared.spatial_key, chosen)
-
-    def compute(reading: Reading, seed: int, device: Any) -> Outcome:
-        return run_method(
-            reading.data, settings, reading.gene_graph, shared.objective, seed, device, shared.uncertainty
-        )
-
-    gene_graph = default_gene_graph(settings, shared.objective)
-    return impute_with(adata, replace(shared, spatial_key=spatial_key), name, vars(settings), gene_graph, compute)
+    name, settings, spatial_key = resolve_method(adata, method, options.objective, options.spatial_key, chosen)
+    resolved = Method(name, vars(settings), default_gene_graph(settings, options.objective), settings)
+    return impute_with(adata, replace(options, spatial_key=spatial_key), resolved)

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
-from scimpeller._io.reading import Reading, has_space
-from scimpeller._io.values import check_type
-from scimpeller._pipeline.baselines import BASELINES, average_neighbors
-from scimpeller._pipeline.data import GeneGraph
-from scimpeller._pipeline.outcome import Outcome
+from scimpeller._anndata.reading import has_space
+from scimpeller._anndata.values import check_type
+from scimpeller._evaluation.baselines import BASELINES
+from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._runtime.checks import check_choice
-from scimpeller.tl._run import Shared, impute_with
+from scimpeller.tl._run import Method, Options, impute_with
 
 
 def impute_neighbors(
@@ -55,7 +53,7 @@ def impute_neighbors(
     >>> "seknn" in adata.layers
     True
     """
-    shared = Shared.among(
+    options = Options.among(
         locals() | {"objective": "published", "uncertainty": False, "device": "cpu", "progress": False}
     )
     check_choice("method", method, BASELINES)
@@ -63,9 +61,5 @@ def impute_neighbors(
     settings, spatial = GeneGraph(n_neighbors), method.startswith("se")
     if spatial and not has_space(adata, spatial_key):
         raise ValueError(f"method={method!r} needs coordinates. Name them with spatial_key, or use {method[1:]!r}.")
-
-    def compute(reading: Reading, seed: int, device: Any) -> Outcome:
-        return average_neighbors(reading.data, method, settings, seed)
-
-    shared = replace(shared, spatial_key=spatial_key if spatial else None)
-    return impute_with(adata, shared, method, {"n_neighbors": n_neighbors}, settings, compute)
+    options = replace(options, spatial_key=spatial_key if spatial else None)
+    return impute_with(adata, options, Method(method, {"n_neighbors": n_neighbors}, settings))

@@ -1,20 +1,20 @@
 """What every imputing function does around its method: check, read, call down, write once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 from anndata import AnnData
 
-from scimpeller._device.memory import or_on_cpu, resolve_device
-from scimpeller._io import keys
-from scimpeller._io.containers import copy_of, is_out_of_memory
-from scimpeller._io.graphs import gene_entries, is_users
-from scimpeller._io.layers import check_memory, make_layers
-from scimpeller._io.reading import Reading, has_space, read
-from scimpeller._io.record import log_summary, make_record
-from scimpeller._io.results import (
+from scimpeller._anndata import keys
+from scimpeller._anndata.containers import copy_of, is_out_of_memory
+from scimpeller._anndata.graphs import gene_entries, is_users
+from scimpeller._anndata.layers import check_memory, make_layers
+from scimpeller._anndata.reading import Reading, has_space, read
+from scimpeller._anndata.record import log_summary, make_record
+from scimpeller._anndata.results import (
     check_keys_are_free,
     check_writable,
     for_all_cells,
@@ -23,20 +23,23 @@ from scimpeller._io.results import (
     result_entries,
     write,
 )
-from scimpeller._io.values import locate
-from scimpeller._models.encoder import torch_session
-from scimpeller._pipeline.data import GeneGraph
+from scimpeller._anndata.values import locate
+from scimpeller._evaluation.baselines import average_neighbors
+from scimpeller._features.gene_graph import GeneGraph
+from scimpeller._pipeline.impute import impute_by_training
 from scimpeller._pipeline.methods import METHODS, OBJECTIVES, Settings
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.checks import as_seed, check_choice
+from scimpeller._runtime.devices import or_on_cpu, resolve_device, torch_session
 from scimpeller._runtime.messages import show_progress
 from scimpeller._runtime.workers import use_threads
+from scimpeller.tl._model import Model, apply_model
 
 _SMALLER_RESULT = "Ask for fewer with genes=[...], or for a dask array with lazy=True."
 
 
 @dataclass(frozen=True)
-class Shared:
+class Options:
     """The arguments that all imputing functions share. Their defaults are in the public signatures."""
 
     layer: str | None
@@ -57,8 +60,19 @@ class Shared:
     copy: bool
 
     @classmethod
-    def among(cls, arguments: dict[str, Any]) -> "Shared":
+    def among(cls, arguments: dict[str, Any]) -> "Options":
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Method:
+    """What is to run: a network with its settings, a fitted model, or a neighbour baseline."""
+
+    name: str
+    params: dict[str, Any]
+    gene_graph: GeneGraph
+    settings: Settings | None = None
+    model: Model | None = None
 
 
 @contextmanager
@@ -88,59 +102,52 @@ def resolve_method(
     return name, settings, spatial_key if spatial and graphs != "gene" else None
 
 
-def impute_with(
-    adata: AnnData,
-    shared: Shared,
-    method: str,
-    params: dict[str, Any],
-    gene_graph: GeneGraph,
-    compute: Callable[[Reading, int, Any], Outcome],
-) -> AnnData | None:
-    """`compute` takes the checked input, the seed and the device."""
-    source, names = locate(adata, shared.layer, shared.use_raw, shared.scale), keys.ResultKeys(shared.key_added)
+def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | None:
+    source, names = locate(adata, options.layer, options.use_raw, options.scale), keys.ResultKeys(options.key_added)
     columns, seed, device = (
-        output_columns(adata, source, shared.genes),
-        as_seed(shared.rng),
-        resolve_device(shared.device),
+        output_columns(adata, source, options.genes),
+        as_seed(options.rng),
+        resolve_device(options.device),
     )
-    lazy = is_out_of_memory(source.matrix) and shared.genes is None if shared.lazy is None else shared.lazy
-    if shared.uncertainty and shared.objective != "molecules":
+    lazy = is_out_of_memory(source.matrix) and options.genes is None if options.lazy is None else options.lazy
+    if options.uncertainty and options.objective != "molecules":
         raise ValueError("uncertainty=True is calibrated on held-out molecules, and needs objective='molecules'.")
-    scored, spatial = shared.objective == "molecules", shared.spatial_key is not None
-    wanted = names.written(scores=scored, clusters=method == "gaegat", sd=shared.uncertainty, spatial=spatial)
+    scored, spatial = options.objective == "molecules", options.spatial_key is not None
+    wanted = names.written(
+        scores=scored,
+        clusters=method.model is None and method.name == "gaegat",
+        sd=options.uncertainty,
+        spatial=spatial,
+    )
     check_keys_are_free(adata, names, wanted)
-    if shared.genes is None and not shared.copy:
+    if options.genes is None and not options.copy:
         check_writable(adata)
     if not lazy:
-        check_memory(adata.n_obs, len(columns), 1 + shared.uncertainty, _SMALLER_RESULT)
+        check_memory(adata.n_obs, len(columns), 1 + options.uncertainty, _SMALLER_RESULT)
 
-    with session(shared.n_jobs, shared.progress):
+    with session(options.n_jobs, options.progress):
         reading = read(
             adata,
             source,
-            shared.spatial_key,
-            shared.library_key,
-            shared.batch_key,
-            gene_graph,
-            keep_reads=shared.objective == "published",
+            options.spatial_key,
+            options.library_key,
+            options.batch_key,
+            method.gene_graph,
+            keep_reads=options.objective == "published",
         )
-
-        def compute_on(device: Any) -> tuple[Outcome, Any]:
-            with torch_session(seed):
-                return compute(reading, seed, device), device
-
-        (outcome, device), values = or_on_cpu(compute_on, device), reading.values
-        layers = make_layers(values, outcome.predict, 1 + shared.uncertainty, columns, lazy)
+        outcome, device = or_on_cpu(partial(_estimate, method, options, reading, seed), device)
+        values = reading.values
+        layers = make_layers(values, outcome.expression, 1 + options.uncertainty, columns, lazy)
 
     used = {
-        "layer": shared.layer,
-        "use_raw": shared.use_raw,
-        "scale": shared.scale,
-        "uncertainty": shared.uncertainty,
+        "layer": options.layer,
+        "use_raw": options.use_raw,
+        "scale": options.scale,
+        "uncertainty": options.uncertainty,
         "rng": seed,
     }
     record = make_record(
-        method, shared.objective, params | used | {"device": str(device), "lazy": lazy}, reading, outcome
+        method.name, options.objective, method.params | used | {"device": str(device), "lazy": lazy}, reading, outcome
     )
     entries = [
         {"layers": dict(zip((names.main, names.sd), layers)), "uns": {names.main: record}},
@@ -151,8 +158,19 @@ def impute_with(
         distances = for_all_cells(outcome.gene_distances, values.cells, adata.n_obs)
         entries.append(gene_entries(distances, reading.gene_graph, names.embedding, automatic=True))
     target = (
-        only_genes(adata, source, columns) if shared.genes is not None else copy_of(adata) if shared.copy else adata
+        only_genes(adata, source, columns) if options.genes is not None else copy_of(adata) if options.copy else adata
     )
     write(target, *entries, replacing=names)
     log_summary(record)
     return None if target is adata else target
+
+
+def _estimate(method: Method, options: Options, reading: Reading, seed: int, device: Any) -> Outcome:
+    with torch_session(seed):
+        if method.model is not None:
+            return apply_model(method.model, reading, seed, device, options.uncertainty)
+        if method.settings is None:
+            return average_neighbors(reading.data, method.name, method.gene_graph, seed)
+        return impute_by_training(
+            reading.data, method.settings, reading.gene_graph, options.objective, seed, device, options.uncertainty
+        )

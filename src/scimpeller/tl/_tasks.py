@@ -9,17 +9,16 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scimpeller._counts.basis import log_scaled
-from scimpeller._counts.matrix import measured
+from scimpeller._anndata import keys
+from scimpeller._anndata.reading import Reading
+from scimpeller._anndata.space import read_coordinates
 from scimpeller._evaluation import decoys
 from scimpeller._evaluation.entries import HiddenEntries
 from scimpeller._evaluation.molecules import HeldOutMolecules, scorable_genes
-from scimpeller._io import keys
-from scimpeller._io.reading import Reading
-from scimpeller._io.space import read_coordinates
-from scimpeller._pipeline.components import principal_components
-from scimpeller._pipeline.data import GeneGraph
-from scimpeller._pipeline.published import log_values
+from scimpeller._features.components import principal_components
+from scimpeller._features.gene_graph import GeneGraph
+from scimpeller._features.log_counts import log_scaled, log_values
+from scimpeller._matrix.operations import measured
 
 Scorer = Callable[[np.ndarray, np.ndarray | None], dict[str, float]]
 
@@ -44,7 +43,7 @@ class Tasks:
     def molecules(self, rng: np.random.Generator) -> tuple[AnnData, Scorer]:
         from scimpeller._evaluation.labels import rough_groups
 
-        if self.data.whole_entries:
+        if not self.data.has_counts:
             raise ValueError(
                 f"The input holds {self.values.scale.describe()}, so no molecules. Use protocol='entries'."
             )

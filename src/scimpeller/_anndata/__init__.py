@@ -1,0 +1,1 @@
+"""From AnnData objects to checked arrays, and from results back to AnnData."""

@@ -1,0 +1,89 @@
+"""From an object to all that the pipeline needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData
+
+from scimpeller._anndata import keys
+from scimpeller._anndata.graphs import (
+    Entries,
+    check_spatial_graph,
+    spatial_entries,
+    stored_gene_graph,
+    stored_spatial_graph,
+)
+from scimpeller._anndata.space import group_codes, read_space
+from scimpeller._anndata.values import Source, Values, read_values
+from scimpeller._features.gene_graph import GeneGraph
+from scimpeller._graphs.adjacency import edges_of, induced
+from scimpeller._graphs.spatial import spatial_distances
+from scimpeller._matrix.data import Data
+from scimpeller._matrix.panels import common_genes, measures_just
+
+_PUBLISHED_TOTAL = 1e4
+
+
+@dataclass(frozen=True)
+class Reading:
+    values: Values
+    data: Data
+    gene_graph: GeneGraph
+    spatial_key: str | None
+    library_key: str | None
+    batch_key: str | None
+    new_spatial_graph: Entries
+
+
+def has_space(adata: AnnData, spatial_key: str | None) -> bool:
+    """The default key may be absent; any other must be there."""
+    if spatial_key not in (None, keys.SPATIAL) and spatial_key not in adata.obsm:
+        raise keys.missing_key("spatial_key", spatial_key, "obsm", adata.obsm)
+    return spatial_key is not None and spatial_key in adata.obsm
+
+
+def read(
+    adata: AnnData,
+    source: Source,
+    spatial_key: str | None = None,
+    library_key: str | None = None,
+    batch_key: str | None = None,
+    gene_graph: GeneGraph | None = None,
+    keep_reads: bool = False,
+) -> Reading:
+    """With `gene_graph`, the default settings, a stored gene graph is read too."""
+    space, graph, entries = None, None, {}
+    group_codes(adata, "library_key", library_key)
+    if spatial_key is not None and has_space(adata, spatial_key):
+        graph = stored_spatial_graph(adata, spatial_key)
+        space = read_space(adata, spatial_key, library_key, graph)
+        library_key = space.library_key
+        if graph is not None:
+            check_spatial_graph(graph, space)
+    batch_key = batch_key or library_key
+    batch = group_codes(adata, "batch_key", batch_key)
+    settings, fixed = (GeneGraph(), None) if gene_graph is None else stored_gene_graph(adata, gene_graph)
+
+    values = read_values(adata, source, keep_reads)
+    if space is not None and graph is None:
+        distances = spatial_distances(space.coordinates, space.library)
+        entries = spatial_entries(space, distances, automatic=True, n_neighs=6, radius=None)
+        graph = edges_of(distances)
+    batch = np.unique(batch[values.cells], return_inverse=True)[1].astype(np.int32)
+    common = common_genes(values.counts, values.n_missing)
+    is_logged = len(values.scale.transform.log_bases) == 1
+    data = Data(
+        counts=values.counts,
+        total=values.total,
+        n_stored=values.n_stored,
+        step=values.step,
+        common=common,
+        measures_common=measures_just(values.counts, common, values.n_missing),
+        log_factor=(values.step if is_logged else _PUBLISHED_TOTAL / values.total).astype(np.float32),
+        batch=batch,
+        n_batches=int(batch.max()) + 1,
+        has_counts=values.scale.kind != "continuous",
+        spatial_graph=None if graph is None else induced(graph, values.cells),
+        fixed_gene_graph=None if fixed is None else induced(fixed, values.cells),
+    )
+    return Reading(values, data, settings, None if graph is None else spatial_key, library_key, batch_key, entries)

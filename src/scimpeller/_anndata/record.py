@@ -1,0 +1,88 @@
+"""What a run says about itself: its entry in `uns`, and one line for the log."""
+
+from typing import Any
+
+import numpy as np
+
+from scimpeller import __version__
+from scimpeller._anndata import keys
+from scimpeller._anndata.reading import Reading
+from scimpeller._pipeline.outcome import Outcome
+from scimpeller._runtime.messages import logger
+
+# In bits a molecule. The raw counts get the best of several blends, which wins this much by chance.
+_WORSE_THAN_RAW = 0.002
+
+
+def make_record(
+    method: str, objective: str, params: dict[str, Any], reading: Reading, outcome: Outcome
+) -> dict[str, Any]:
+    values, data = reading.values, reading.data
+    names = np.asarray(values.source.var.index, dtype=object)[values.genes]
+    params = params | {
+        "spatial_key": reading.spatial_key,
+        "library_key": reading.library_key,
+        "batch_key": reading.batch_key,
+    }
+    spatial = "none" if data.spatial_graph is None else "built" if reading.new_spatial_graph else "stored"
+    log_bases = values.scale.transform.log_bases
+    record = {
+        keys.WRITER: __version__,
+        "method": method,
+        "objective": objective,
+        "params": _writable(params | {"gene_graph": vars(reading.gene_graph)}),
+        "input": {
+            "source": values.source.name,
+            "scale": values.scale.describe(),
+            "log_base": float(np.exp(log_bases[0])) if log_bases else None,
+            "held_out": "molecules" if data.has_counts and objective == "molecules" else "entries",
+        },
+        "graphs": {"spatial": spatial, "gene": "built" if data.fixed_gene_graph is None else "stored"},
+        "predicted_genes": names[values.n_missing > 0],
+        "loss": outcome.curve,
+        **outcome.notes,
+    }
+    if (scores := outcome.scores) is not None and outcome.signal is not None:
+        record["scores"] = {
+            "bits": scores.gain,
+            "raw_bits": scores.raw_gain,
+            "n_held_out": scores.n_molecules,
+            "optimistic": outcome.seen_before or data.fixed_gene_graph is not None,
+            "n_genes": len(names),
+            "n_flat": int((~outcome.signal).sum()),
+        }
+        record["fall_back"] = {"genes": names[scores.fall_back > 0], "weights": scores.fall_back[scores.fall_back > 0]}
+    if outcome.clustering is not None:
+        record["rounds"] = outcome.clustering.rounds
+    return record
+
+
+def log_summary(record: dict[str, Any]) -> None:
+    logger.info(_summary(record))
+    scores = record.get("scores")
+    if scores and scores["bits"] < scores["raw_bits"] - _WORSE_THAN_RAW:
+        logger.warning(
+            f"The imputed layer does worse than the raw counts on held-out {record['input']['held_out']} "
+            f"({scores['bits']:.3f} bits a molecule against {scores['raw_bits']:.3f}). Use the counts instead, and "
+            f"check that the values really are {record['input']['scale']}."
+        )
+
+
+def _summary(record: dict[str, Any]) -> str:
+    opening = f"scimpeller read {record['input']['scale']} from {record['input']['source']}."
+    if "scores" not in record:
+        return f"{opening} This method has no molecule score and leaves no gene flat: see tl.evaluate."
+    scores = record["scores"]
+    caveat = " (optimistic: the model or the stored gene graph has seen them)" if scores["optimistic"] else ""
+    return (
+        f"{opening} On held-out {record['input']['held_out']}{caveat} it gains {scores['bits']:.3f} bits a molecule, "
+        f"against {scores['raw_bits']:.3f} for the raw counts. {scores['n_flat']:,} of {scores['n_genes']:,} genes "
+        f"were left flat, and {len(record['fall_back']['genes']):,} fell back towards their counts."
+    )
+
+
+def _writable(value: Any) -> Any:
+    """`uns` cannot be stored with tuples in it."""
+    if isinstance(value, dict):
+        return {key: _writable(item) for key, item in value.items()}
+    return list(value) if isinstance(value, tuple) else value

@@ -1,1 +1,0 @@
-"""Statistics of counts, on arrays only: scale, splitting, basis, gene head, refinement."""

@@ -1,0 +1,1 @@
+"""What an encoder sees: the training sample, its folds, and their components and graphs."""

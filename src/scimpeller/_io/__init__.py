@@ -1,1 +1,0 @@
-"""From AnnData to checked arrays, and from results back to AnnData."""

@@ -1,1 +1,0 @@
-"""Encoders, which turn a view of the cells into an embedding, and their training."""

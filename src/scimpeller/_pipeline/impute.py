@@ -1,0 +1,52 @@
+"""The whole run, for each objective and for a saved model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scimpeller._encoders.gaegat.settings import Gaegat
+from scimpeller._features.gene_graph import GeneGraph
+from scimpeller._features.sample import choose_cells
+from scimpeller._matrix.data import Data
+from scimpeller._matrix.fingerprints import Fingerprints
+from scimpeller._pipeline.fit import fit
+from scimpeller._pipeline.methods import Settings
+from scimpeller._pipeline.model import FittedModel
+from scimpeller._pipeline.outcome import Outcome
+from scimpeller._pipeline.predict import predict
+from scimpeller._pipeline.published import published_impeller
+from scimpeller._pipeline.transfer import transfer
+
+
+def impute_by_training(
+    data: Data, settings: Settings, gene_graph: GeneGraph, objective: str, seed: int, device: Any, uncertainty: bool
+) -> Outcome:
+    if objective == "molecules":
+        fitted = fit(data, settings, gene_graph, seed, device)
+        outcome = predict(fitted.model, data, fitted.cells, seed, device, uncertainty)
+        return replace(outcome, curve=fitted.loss, clustering=fitted.clustering)
+    if isinstance(settings, Gaegat):
+        from scimpeller._pipeline.published_gaegat import published_gaegat
+
+        return published_gaegat(data, settings, seed, device)
+    return published_impeller(data, settings, gene_graph, seed, device)
+
+
+def impute_by_model(
+    model: FittedModel,
+    trained_on: Fingerprints,
+    position: np.ndarray,
+    listed: np.ndarray,
+    data: Data,
+    seed: int,
+    device: Any,
+    uncertainty: bool,
+) -> tuple[Outcome, np.ndarray]:
+    """The outcome, and whether each gene is unknown to the model. `position` and `listed` are as in `transfer`."""
+    unknown = ~np.isin(np.arange(data.n_genes), position)
+    measures_common = data.measures_common & ~unknown.any()
+    data = replace(data, common=data.common & ~unknown, measures_common=measures_common, fixed_gene_graph=None)
+    model = transfer(model, position, listed, data.n_genes)
+    outcome = predict(model, data, choose_cells(data, seed), seed, device, uncertainty, unknown)
+    return replace(outcome, seen_before=trained_on.recur_in(data.counts, position)), unknown

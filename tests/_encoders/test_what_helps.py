@@ -1,0 +1,50 @@
+"""Training, each graph and the vetting earn their place, on simulations in which they matter."""
+
+import numpy as np
+import pytest
+from anndata import AnnData
+from helpers import as_parts, divergence, shares
+
+import scimpeller as si
+from scimpeller._encoders.vetting import vet
+
+
+def error(adata, **options):
+    return divergence(adata.layers["truth"], si.tl.impute(adata, copy=True, **options).layers["imputed"])
+
+
+@pytest.mark.parametrize("method", ["impeller", "gaegat"])
+def test_a_trained_network_beats_an_untrained_one(method):
+    adata = si.datasets.tissue(n_cells=2500, n_genes=400, depth=200, spillover=0)
+    options = {"method": method} | ({"max_rounds": 1} if method == "gaegat" else {})
+    assert error(adata, **options) < 0.9 * error(adata, max_steps=1, learning_rate=1e-9, **options)
+
+
+def test_the_spatial_graph_helps_in_smooth_shallow_tissue():
+    adata = si.datasets.tissue(n_cells=2500, n_genes=200, depth=40, spillover=0)
+    assert error(adata) < 0.85 * error(adata, graphs="gene")
+
+
+def test_the_gene_graph_helps_on_a_winding_trajectory():
+    """Expression turns too often along it for a few components, so only the cells next to a cell know its genes."""
+    rng = np.random.default_rng(0)
+    time, peaks = rng.random((2000, 1)), rng.random(600)
+    truth = 200 * shares(np.exp(-np.square((time - peaks) / 0.004)) + 0.001)
+    adata = AnnData(rng.poisson(truth), layers={"truth": truth})
+    with_graph = error(adata)
+    adata.obsm["X_noise"] = rng.normal(size=(2000, 2))
+    si.pp.gene_graph(adata, use_rep="X_noise")
+    assert with_graph < 0.85 * error(adata)
+
+
+def test_vetting_keeps_what_recurs_and_drops_what_was_fitted_to_noise():
+    rng = np.random.default_rng(0)
+    cause = rng.normal(size=(1500, 1))
+    rates = 0.2 * np.exp(cause @ rng.normal(0, 0.3, (1, 200)))
+    train, test = rng.poisson(rates, (5, 1500, 200)), rng.poisson(rates, (1, 1500, 200))
+    # Each of these directions is one gene's sampling noise in the folds, as an overfitted network would learn it.
+    overfitted = (train - rates)[:, :, :3] / np.sqrt(rates[:, :3])
+    embedding = np.dstack([np.tile(cause, (5, 1, 1)), overfitted]).astype(np.float32)
+    rotation, recurs = vet(as_parts(train, 1), embedding, as_parts(test, 1), embedding.mean(0, keepdims=True))
+    assert recurs.sum() == 1
+    assert abs(rotation[0, recurs.argmax()]) > 0.99
