@@ -27,7 +27,7 @@ matplotlib.use("agg")
 PP = ["pp.spatial_graph", "pp.gene_graph", "pp.ltmg", "pp.split_counts"]
 STAGES = {
     "read": "read", "split": "deal_sample", "basis": "fit_basis", "neighbours": "nearest_within", "training": "train",
-    "gene head": "fit_regression", "refinement": "fit_refinement", "embedding all cells": "apply", "scoring": "score",
+    "gene head": "fit_regression", "refinement": "fit_refinement", "intercepts": "fit_shares", "scoring": "score",
     "normaliser": "normalise", "layer": "make_layers",
 }  # fmt: skip
 

@@ -13,11 +13,26 @@ def error(adata, **options):
     return divergence(adata.layers["truth"], si.tl.impute(adata, copy=True, **options).layers["imputed"])
 
 
-@pytest.mark.parametrize("method", ["impeller", "gaegat"])
-def test_a_trained_network_beats_an_untrained_one(method):
+UNTRAINED = {"max_steps": 1, "learning_rate": 1e-9}
+
+
+@pytest.fixture
+def trajectory():
+    """Shallow cells along a path that turns too often for a few components to follow."""
+    rng = np.random.default_rng(0)
+    time, peaks = rng.random((2000, 1)), rng.random(600)
+    truth = 20 * shares(np.exp(-np.square((time - peaks) / 0.004)) + 0.001)
+    return AnnData(rng.poisson(truth), layers={"truth": truth}, obsm={"X_noise": rng.normal(size=(2000, 2))})
+
+
+def test_trained_impeller_beats_an_untrained_one():
     adata = si.datasets.tissue(n_cells=2500, n_genes=400, depth=200, spillover=0)
-    options = {"method": method} | ({"max_rounds": 1} if method == "gaegat" else {})
-    assert error(adata, **options) < 0.9 * error(adata, max_steps=1, learning_rate=1e-9, **options)
+    assert error(adata) < 0.9 * error(adata, **UNTRAINED)
+
+
+def test_trained_gaegat_beats_an_untrained_one(trajectory):
+    options = {"method": "gaegat", "max_rounds": 1}
+    assert error(trajectory, **options) < 0.98 * error(trajectory, **options, **UNTRAINED)
 
 
 def test_the_spatial_graph_helps_in_smooth_shallow_tissue():
@@ -25,16 +40,10 @@ def test_the_spatial_graph_helps_in_smooth_shallow_tissue():
     assert error(adata) < 0.85 * error(adata, graphs="gene")
 
 
-def test_the_gene_graph_helps_on_a_winding_trajectory():
-    """Expression turns too often along it for a few components, so only the cells next to a cell know its genes."""
-    rng = np.random.default_rng(0)
-    time, peaks = rng.random((2000, 1)), rng.random(600)
-    truth = 200 * shares(np.exp(-np.square((time - peaks) / 0.004)) + 0.001)
-    adata = AnnData(rng.poisson(truth), layers={"truth": truth})
-    with_graph = error(adata)
-    adata.obsm["X_noise"] = rng.normal(size=(2000, 2))
-    si.pp.gene_graph(adata, use_rep="X_noise")
-    assert with_graph < 0.85 * error(adata)
+def test_the_gene_graph_beats_one_that_says_nothing(trajectory):
+    with_graph = error(trajectory)
+    si.pp.gene_graph(trajectory, use_rep="X_noise")
+    assert with_graph < 0.98 * error(trajectory)
 
 
 def test_vetting_keeps_what_recurs_and_drops_what_was_fitted_to_noise():

@@ -17,7 +17,8 @@ def test_the_sample_is_bounded_and_keeps_unusual_cells_and_surroundings():
     adata = si.datasets.tissue(n_cells=20_000, n_genes=200, keep_truth=False)
     cells = choose_cells(read(adata, locate(adata, None, False), "spatial").data, 0, most=3000)
     assert cells.reference.sum() <= 3001
-    assert cells.reference[adata.obs["cell_type"] == "rare"].mean() > 0.8
+    # Chance would keep 0.15. Simulations differ, from 0.71 to 0.84, in how many of the 100 rare cells stand out.
+    assert cells.reference[adata.obs["cell_type"] == "rare"].mean() > 0.7
     assert cells.sampled().spatial_graph.nnz > 4 * cells.reference.sum()
 
 

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-import pytest
 from helpers import dense, real, shares, variation
 from scipy import stats
 from sklearn.neighbors import NearestNeighbors
@@ -68,18 +67,34 @@ def test_the_embedding_mixes_batches_and_the_layer_keeps_them():
     )
 
 
-@pytest.mark.parametrize("batch_key", [None, "section"])
-def test_the_interferon_response_survives_in_each_cell_type(batch_key):
+INTERFERON_GENES = ["ISG15", "IFIT1", "IFIT3", "MX1", "CXCL10"]
+
+
+def agreement(observed, imputed):
+    """Whether each gene's two means are within 20% or three standard errors, and their gap."""
+    # With no molecule seen, the standard error is that of one.
+    error = np.maximum(observed.std(0, ddof=1), 1 / np.sqrt(len(observed))) / np.sqrt(len(observed))
+    gap = np.abs(imputed.mean(0) - observed.mean(0))
+    return gap <= np.maximum(0.2 * observed.mean(0), 3 * error), gap
+
+
+def test_the_interferon_response_survives_in_each_cell_type():
     adata = real("kang_ifnb")
-    few = si.tl.impute(adata, batch_key=batch_key, genes=["ISG15", "IFIT1", "IFIT3", "MX1", "CXCL10"])
+    few = si.tl.impute(adata, batch_key="section", genes=INTERFERON_GENES)
     for group, rows in few.obs.groupby(["label", "section"], observed=True).indices.items():
-        observed, imputed = dense(few.X)[rows], few.layers["imputed"][rows]
-        # With no molecule seen, the standard error is that of one.
-        error = np.maximum(observed.std(0, ddof=1), 1 / np.sqrt(len(rows))) / np.sqrt(len(rows))
-        close = np.abs(imputed.mean(0) - observed.mean(0)) <= np.maximum(0.2 * observed.mean(0), 3 * error)
-        if batch_key is None:  # untold, a few resting cells look stimulated: a little leaks into them
-            close |= np.abs(imputed.mean(0) - observed.mean(0)) < 0.2
-        assert len(rows) < 50 or close.all(), (group, observed.mean(0), imputed.mean(0))
+        assert len(rows) < 50 or agreement(dense(few.X)[rows], few.layers["imputed"][rows])[0].all(), group
+
+
+def test_little_of_the_response_leaks_into_resting_cells_of_an_unnamed_condition():
+    """A limit that docs/trust.md states: untold, the model sees a gradient from resting to stimulated, not a switch."""
+    few = si.tl.impute(real("kang_ifnb"), genes=INTERFERON_GENES)
+    stimulated = (few.obs["section"] == "STIM").to_numpy()
+    observed, imputed = dense(few.X), few.layers["imputed"]
+    np.testing.assert_allclose(imputed[stimulated].mean(0), observed[stimulated].mean(0), rtol=0.03)
+    assert ((imputed - observed)[~stimulated].mean(0) < 0.03 * observed[stimulated].mean(0)).all()
+    for rows in few.obs.groupby(["label", "section"], observed=True).indices.values():
+        close, gap = agreement(observed[rows], imputed[rows])
+        assert len(rows) < 50 or (close | (gap < 0.2)).all()
 
 
 def test_a_type_in_one_condition_only_keeps_its_profile():
