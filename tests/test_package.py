@@ -23,11 +23,12 @@ LAYERS = [
     "_anndata",
     "_evaluation",
     "_pipeline",
+    "_reference",
     "_gene_model",
     "_encoders",
     "_features",
-    "_graphs",
     "_matrix",
+    "_graphs",
     "_runtime",
 ]
 PUBLIC = [getattr(part, name) for part in (si.pp, si.tl, si.pl, si.datasets) for name in part.__all__]

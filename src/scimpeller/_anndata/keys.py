@@ -80,3 +80,14 @@ def is_result(adata: AnnData, key: str | None) -> bool:
 def missing_key(argument: str, key: object, slot: str, available: object) -> KeyError:
     names = [name for name in available if name is not None]  # type: ignore[attr-defined]
     return KeyError(f"{argument}={key!r} is not in adata.{slot}. Choose one of {names[:30]}.")
+
+
+# Of tl.predict_genes.
+PREDICTED = "predicted"
+MEASURED = "measured"
+EXPECTED_R = "expected_r"
+REFERENCE_MATCH = "reference_match"
+REFERENCE_LACKS = "reference_lacks"
+PREDICTED_LABEL = "predicted_label"
+LABEL_PROBABILITY = "predicted_label_probability"
+LABEL_PROBABILITIES = "predicted_label_probabilities"

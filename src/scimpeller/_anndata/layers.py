@@ -49,6 +49,11 @@ class LayerWriter:
         return layers
 
 
+def fits_in_memory(n_cells: int, n_genes: int) -> bool:
+    """With room to spare for the work, and for the user's next step."""
+    return 4 * n_cells * n_genes < 0.4 * psutil.virtual_memory().available
+
+
 def check_memory(n_cells: int, n_genes: int, n_layers: int, cure: str) -> None:
     needed, free = 4 * n_cells * n_genes * n_layers, psutil.virtual_memory().available
     if needed > 0.9 * free:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from scimpeller._graphs.neighbors import unit_rows
 from scimpeller._graphs.partition import centres
 from scimpeller._matrix.operations import by_batch
 from scimpeller._runtime.workers import spans
@@ -31,7 +32,7 @@ class _Round:
 
     def shift(self, points: np.ndarray, batch: np.ndarray) -> np.ndarray:
         """Cells x dimensions: the batch's offsets, averaged over each cell's clusters."""
-        membership, shift = _membership(_unit(points), self.middles, self.favour[batch]), np.empty_like(points)
+        membership, shift = _membership(unit_rows(points), self.middles, self.favour[batch]), np.empty_like(points)
         for code in np.unique(batch):
             shift[batch == code] = membership[batch == code] @ self.offsets[code]
         return shift
@@ -50,16 +51,16 @@ def mix_batches(embedding: np.ndarray, batch: np.ndarray, rng: np.random.Generat
 
 def _fit_rounds(original: np.ndarray, batch: np.ndarray, n_batches: int, rng: np.random.Generator) -> list[_Round]:
     in_batch = by_batch(np.ones(len(batch)), batch, n_batches)
-    middles, moved, rounds = centres(_unit(original), int(np.clip(len(batch) // 30, 2, 100)), rng), original, []
+    middles, moved, rounds = centres(unit_rows(original), int(np.clip(len(batch) // 30, 2, 100)), rng), original, []
     for _ in range(_ROUNDS):
-        unit, favour = _unit(moved), np.zeros((n_batches, len(middles)), dtype=np.float32)
+        unit, favour = unit_rows(moved), np.zeros((n_batches, len(middles)), dtype=np.float32)
         for _ in range(4):
             membership = _membership(unit, middles, favour[batch])
             found = in_batch.T @ membership
             expected = np.outer(in_batch.mean(0), found.sum(0))
             # Half steps: all cells move at once, and whole ones would oscillate.
             favour += (_DIVERSITY * np.log((2 * expected + 1) / (found + expected + 1)) - favour) / 2
-            middles = _unit(membership.T @ unit)
+            middles = unit_rows(membership.T @ unit)
         offsets = _offsets(original, batch, _membership(unit, middles, favour[batch]), in_batch, expected)
         rounds.append(_Round(middles, favour, offsets))
         moved = original - rounds[-1].shift(moved, batch)
@@ -76,10 +77,6 @@ def _offsets(
     pull = 1 - found * shrink
     centre = (pull * sums).sum(0) / ((pull * found).sum(0) + 1e-9)
     return (sums - found * centre) * shrink
-
-
-def _unit(points: np.ndarray) -> np.ndarray:
-    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
 
 
 def _membership(unit: np.ndarray, middles: np.ndarray, favour: np.ndarray) -> np.ndarray:

@@ -39,11 +39,16 @@ class Cells:
         return Cells(self.batch[kept], self.reference[kept], spatial, fixed)
 
 
+def sample_size(n_stored: np.ndarray, most: int) -> int:
+    """How many cells with so many stored counts each can be trained on."""
+    return int(np.clip(_MAX_ENTRIES / n_stored.mean(), min(_MIN_CELLS, most), most))
+
+
 def choose_cells(data: Data, seed: int, most: int = MAX_CELLS) -> Cells:
     """All cells if they are few; otherwise unusual ones, and patches of every batch. Few are nearly empty."""
     rng, graph = np.random.default_rng(seed), data.spatial_graph
     eligible = _without_empty_crowd(data.total, data.batch, rng)
-    budget = int(np.clip(_MAX_ENTRIES / data.n_stored[eligible].mean(), min(_MIN_CELLS, most), most))
+    budget = sample_size(data.n_stored[eligible], most)
     if eligible.sum() <= budget:
         return Cells(data.batch, eligible, graph, data.fixed_gene_graph)
     chosen = np.zeros(data.n_cells, dtype=bool)

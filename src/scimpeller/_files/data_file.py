@@ -38,23 +38,25 @@ def opened(path: Path) -> Iterator[AnnData]:
 
 
 def write_data(adata: AnnData, path: Path, n_jobs: int | None) -> None:
-    """Write, taking the dense lazy layers out of `adata` to store them in chunks like those that they come in."""
-    lazy = [
-        name for name, layer in adata.layers.items() if name and isinstance(getattr(layer, "_meta", None), np.ndarray)
-    ]
-    layers = {name: adata.layers.pop(name) for name in lazy}
+    """Write, taking the dense lazy matrices out of `adata` to store them in chunks like those that they come in."""
+    lazy = {name: adata.layers.pop(name) for name, layer in [*adata.layers.items()] if name and _is_lazy_dense(layer)}
+    groups = {"layers": lazy, "": {}}
+    if _is_lazy_dense(adata.X):
+        groups[""]["X"], adata.X = adata.X, None
     with replacing(path) as temporary:
         adata.write_zarr(temporary) if path.suffix == ".zarr" else adata.write_h5ad(temporary)
-        with (
-            dask.config.set(num_workers=resolve_threads(n_jobs)),
-            use_threads(1),  # within each of dask's
-            _store(temporary, "r+", "layers") as group,
-        ):
-            for name, layer in layers.items():
-                chunks = (min(layer.shape[0], 2**13), layer.chunksize[1])
-                anndata.io.write_elem(group, name, layer, dataset_kwargs={"chunks": chunks})
+        with dask.config.set(num_workers=resolve_threads(n_jobs)), use_threads(1):  # within each of dask's
+            for place, matrices in groups.items():
+                with _store(temporary, "r+", place) as group:
+                    for name, matrix in matrices.items():
+                        chunks = (min(matrix.shape[0], 2**13), matrix.chunksize[1])
+                        anndata.io.write_elem(group, name, matrix, dataset_kwargs={"chunks": chunks})
         if path.suffix == ".zarr":
             zarr.consolidate_metadata(str(temporary))
+
+
+def _is_lazy_dense(matrix: Any) -> bool:
+    return isinstance(getattr(matrix, "_meta", None), np.ndarray)
 
 
 @contextmanager
@@ -67,8 +69,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _store(path: Path, mode: Any, group: str = "") -> Iterator[Any]:
-    if path.suffix == ".zarr":  # opened below the root, whose consolidated metadata forbids writing
-        yield zarr.open_group(str(path / group), mode=mode)
+    if path.suffix == ".zarr":
+        # Consolidated metadata forbids writing, and only zarr 3 would read it.
+        options = {"use_consolidated": False} if mode != "r" and zarr.__version__ >= "3" else {}
+        yield zarr.open_group(str(path / group), mode=mode, **options)
     else:
         with h5py.File(path, mode) as file:
             yield file[f"/{group}"]

@@ -10,6 +10,7 @@ from scimpeller._runtime.workers import in_rows, run, spans
 EXACT_UP_TO = 4096
 _LIST_SIZE = 128  # members of a list, on average
 _FEW_LISTS = 512  # more than these get an index of their own
+_PROBES = 12  # lists that are searched
 _PAGE = 2 * WIDTH
 
 
@@ -65,7 +66,7 @@ def _middles(points: np.ndarray, number: int, rng: np.random.Generator) -> np.nd
 
 
 def nearest(
-    points: np.ndarray, k: int, reference: np.ndarray | None = None, *, n_probes: int = 12
+    points: np.ndarray, k: int, reference: np.ndarray | None = None, *, n_probes: int = _PROBES
 ) -> tuple[np.ndarray, np.ndarray]:
     """Indices of, and distances to, each point's `k` nearest others among the points `reference`, nearest first.
 
@@ -85,6 +86,18 @@ def nearest(
 
     run(search, spans(len(points), 2048))
     return index, distance
+
+
+def nearest_among(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    """Queries x `k`: the indices of the nearest `points`."""
+    queries, points = (np.ascontiguousarray(array, dtype=np.float32) for array in (queries, points))
+    lists = _Index(points, np.arange(len(points)), EXACT_UP_TO)
+    return in_rows(lambda rows: lists.search(queries[rows], k, _PROBES)[0], len(queries))
+
+
+def unit_rows(points: np.ndarray) -> np.ndarray:
+    """Points whose distances tell their angles."""
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
 
 
 def nearest_within(

@@ -6,8 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from scimpeller._matrix.blocks import Counts
-from scimpeller._matrix.operations import measured
+from scimpeller._graphs.adjacency import induced
+from scimpeller._matrix.blocks import MAX_BLOCK_CELLS, Block, Counts
+from scimpeller._matrix.operations import measured, unmeasured
+from scimpeller._matrix.panels import common_genes, measures_just
+from scimpeller._runtime.workers import spans
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,29 @@ class Data:
     @property
     def n_cells(self) -> int:
         return len(self.batch)
+
+    def subset(self, cells: np.ndarray, genes: np.ndarray) -> "Data":
+        """The sorted `cells` with `genes` alone, in memory. Some of them may then be empty."""
+        matrix = self.counts.rows(cells)[:, genes]
+        rows = spans(len(cells), MAX_BLOCK_CELLS)
+        counts = Counts(
+            [Block.of(matrix[part]) for part in rows] if len(rows) > 1 else [Block.of(matrix)], rows, len(genes)
+        )
+        n_missing = np.diff(unmeasured(matrix).indptr)
+        common, batch = common_genes(counts, n_missing), np.unique(self.batch[cells], return_inverse=True)[1]
+        return Data(
+            counts=counts,
+            total=measured(matrix).sum(1, dtype=float),
+            n_stored=np.bincount(matrix.indices, minlength=len(cells)),
+            step=self.step[cells],
+            common=common,
+            measures_common=measures_just(counts, common, n_missing),
+            log_factor=self.log_factor[cells],
+            batch=batch.astype(np.int32),
+            n_batches=int(batch.max()) + 1,
+            has_counts=self.has_counts,
+            spatial_graph=None if self.spatial_graph is None else induced(self.spatial_graph, cells),
+        )
 
     @cached_property
     def depth(self) -> np.ndarray:

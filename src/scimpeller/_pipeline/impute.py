@@ -11,12 +11,13 @@ from scimpeller._features.sample import choose_cells
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.fingerprints import Fingerprints
 from scimpeller._pipeline.fit import fit
+from scimpeller._pipeline.joined_panels import fill_gaps
 from scimpeller._pipeline.methods import Settings
 from scimpeller._pipeline.model import FittedModel
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._pipeline.predict import predict
 from scimpeller._pipeline.published import published_impeller
-from scimpeller._pipeline.transfer import transfer
+from scimpeller._pipeline.transfer import check_coverage, transfer
 
 
 def impute_by_training(
@@ -25,7 +26,8 @@ def impute_by_training(
     if objective == "molecules":
         fitted = fit(data, settings, gene_graph, seed, device)
         outcome = predict(fitted.model, data, fitted.cells, seed, device, uncertainty)
-        return replace(outcome, curve=fitted.loss, clustering=fitted.clustering)
+        expression = fill_gaps(outcome.expression, data, seed, device)
+        return replace(outcome, expression=expression, curve=fitted.loss, clustering=fitted.clustering)
     if isinstance(settings, Gaegat):
         from scimpeller._pipeline.published_gaegat import published_gaegat
 
@@ -44,6 +46,7 @@ def impute_by_model(
     uncertainty: bool,
 ) -> tuple[Outcome, np.ndarray]:
     """The outcome, and whether each gene is unknown to the model. `position` and `listed` are as in `transfer`."""
+    check_coverage(model, listed)
     unknown = ~np.isin(np.arange(data.n_genes), position)
     measures_common = data.measures_common & ~unknown.any()
     data = replace(data, common=data.common & ~unknown, measures_common=measures_common, fixed_gene_graph=None)

@@ -1,5 +1,6 @@
 """Applying the default model to all cells. The steps are numbered as in docs/methods.md."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,7 @@ from scipy import sparse
 
 from scimpeller._features.feature_map import project_all
 from scimpeller._features.sample import Cells
-from scimpeller._gene_model.expression import normalise
-from scimpeller._gene_model.model import GeneModel
+from scimpeller._gene_model.expression import Expression, normalise
 from scimpeller._gene_model.refinement.rings import interleave, spatial_rings
 from scimpeller._gene_model.scoring import Scores, score
 from scimpeller._gene_model.shares import Shares, fit_shares
@@ -30,19 +30,8 @@ def predict(
     unknown: np.ndarray | None = None,
 ) -> Outcome:
     """Genes that are `unknown` to the model keep their observed counts."""
-    split, spatial = Split(seed, data.has_counts), spatial_rings(data.spatial_graph, data.n_cells)
-    raw = np.zeros(data.n_genes, np.float32) if unknown is None else unknown.astype(np.float32)
-
-    def shares_of(genes: GeneModel, without: Split | None, raw: np.ndarray) -> tuple[Shares, sparse.csr_array | None]:
-        components, depth = project_all(data, model.feature_map.basis, without)
-        view, distances = model.feature_map.view(components, depth, cells)
-        embedding, rings = model.encoder.embed(model.settings, view, device), interleave(view.gene_graph, *spatial)
-        return fit_shares(genes, data, without, embedding, depth, rings, raw, device), distances
-
-    scores, errors = _score(model, shares_of(model.held_out_genes, split, raw)[0], data, split, uncertainty)  # 7. score
-    shares, distances = shares_of(model.genes, None, np.maximum(raw, scores.fall_back))  # 8. predict
-    expression = normalise(shares, data, scores.reliability, errors)  # 9. normalise
-
+    expression, scores, distances = predict_expression(model, data, cells, seed, device, uncertainty, unknown)
+    shares = expression.shares
     rng, coefficients = np.random.default_rng(seed), model.genes.coefficients
     embedding, niche = embeddings_to_store(shares.embedding, coefficients, data.batch, data.spatial_graph, rng)
     notes = {
@@ -52,6 +41,43 @@ def predict(
     }
     distances = graph_across_batches(embedding, cells, model.feature_map.gene_graph, distances)
     return Outcome(expression, embedding, {}, distances, niche, shares.varies, scores, notes=notes)
+
+
+def predict_expression(
+    model: FittedModel,
+    data: Data,
+    cells: Cells,
+    seed: int,
+    device: Any,
+    uncertainty: bool = False,
+    unknown: np.ndarray | None = None,
+) -> tuple[Expression, Scores, sparse.csr_array | None]:
+    """The expression, its scores, and the distances of the gene graph behind it."""
+    split, spatial = Split(seed, data.has_counts), spatial_rings(data.spatial_graph, data.n_cells)
+    raw = np.zeros(data.n_genes, np.float32) if unknown is None else unknown.astype(np.float32)
+    held_out = shares_of_cells(replace(model, genes=model.held_out_genes), data, cells, spatial, raw, device, split)[0]
+    scores, errors = _score(model, held_out, data, split, uncertainty)  # 7. score
+    del held_out
+    raw = np.maximum(raw, scores.fall_back)
+    shares, distances = shares_of_cells(model, data, cells, spatial, raw, device)  # 8. predict
+    expression = normalise(shares, data, scores.reliability, errors)  # 9. normalise
+    return expression, scores, distances
+
+
+def shares_of_cells(
+    model: FittedModel,
+    data: Data,
+    cells: Cells,
+    spatial: tuple[sparse.csr_array, sparse.csr_array],
+    raw: np.ndarray,
+    device: Any,
+    without: Split | None = None,
+) -> tuple[Shares, sparse.csr_array | None]:
+    """From all molecules or `without` a split's test share; and the distances of the cells' gene graph."""
+    components, depth = project_all(data, model.feature_map.basis, without)
+    view, distances = model.feature_map.view(components, depth, cells)
+    embedding, rings = model.encoder.embed(model.settings, view, device), interleave(view.gene_graph, *spatial)
+    return fit_shares(model.genes, data, without, embedding, depth, rings, raw, device), distances
 
 
 def _score(

@@ -10,6 +10,17 @@ from scimpeller._pipeline.model import FittedModel
 MIN_COVERAGE = 0.7
 
 
+def check_coverage(model: FittedModel, listed: np.ndarray) -> None:
+    """`listed` tells which of the model's genes the data has."""
+    inputs, molecules = listed[model.feature_map.basis.genes].mean(), model.profile[listed].sum() / model.profile.sum()
+    if min(inputs, molecules) < MIN_COVERAGE:
+        raise ValueError(
+            f"The data has {inputs:.0%} of the model's input genes, and genes for {molecules:.0%} of its "
+            f"molecules; both must be at least {MIN_COVERAGE:.0%}. Check that the names are of one kind (symbols or "
+            "ids), or fit a model on the genes that both share."
+        )
+
+
 def transfer(model: FittedModel, position: np.ndarray, listed: np.ndarray, n_genes: int) -> FittedModel:
     """`model` for data of `n_genes` genes, in which its gene j stands at `position[j]`, or nowhere if that is -1.
 
@@ -17,16 +28,10 @@ def transfer(model: FittedModel, position: np.ndarray, listed: np.ndarray, n_gen
     """
     basis, present = model.feature_map.basis, position >= 0
     found, source = present[basis.genes], np.flatnonzero(present)
-    coverage = model.profile[listed].sum() / model.profile.sum()
-    if min(inputs := listed[basis.genes].mean(), coverage) < MIN_COVERAGE:
-        raise ValueError(
-            f"The data has {inputs:.0%} of the model's input genes, and genes for {coverage:.0%} of its "
-            f"molecules; both must be at least {MIN_COVERAGE:.0%}. Check that the names are of one kind (symbols or "
-            "ids), or fit a model on the genes that both share."
-        )
     # Each component is scaled up by the weight that it lost.
     power = np.square(basis.loadings * basis.baseline.mean(0).clip(0)[:, None] ** 0.5) + 1e-20
     loadings = basis.loadings[found] * (power.sum(0) / power[listed[basis.genes]].sum(0))
+    coverage = model.profile[listed].sum() / model.profile.sum()
     basis = replace(
         basis,
         genes=position[basis.genes[found]],

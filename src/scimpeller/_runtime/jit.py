@@ -12,7 +12,6 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},  # not "nnan": NaN marks entries that were not measured
-    "_nrt": False,  # kernels allocate nothing, and counting references to each slice would slow them
 }
 GOLDEN, MIXERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _GOLDEN, _FIRST, _SECOND = map(np.uint64, (GOLDEN, *MIXERS))

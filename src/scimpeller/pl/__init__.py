@@ -4,6 +4,7 @@ from scimpeller.pl._compare import compare
 from scimpeller.pl._dotplot import dotplot
 from scimpeller.pl._evaluation import evaluation
 from scimpeller.pl._graphs import cell_graph, paths
+from scimpeller.pl._predictions import predictions
 from scimpeller.pl._report import report
 
-__all__ = ["cell_graph", "compare", "dotplot", "evaluation", "paths", "report"]
+__all__ = ["cell_graph", "compare", "dotplot", "evaluation", "paths", "predictions", "report"]

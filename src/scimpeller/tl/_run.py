@@ -35,7 +35,7 @@ from scimpeller._runtime.messages import show_progress
 from scimpeller._runtime.workers import use_threads
 from scimpeller.tl._model import Model, apply_model
 
-_SMALLER_RESULT = "Ask for fewer with genes=[...], or for a dask array with lazy=True."
+SMALLER_RESULT = "Ask for fewer with genes=[...], or for a dask array with lazy=True."
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
     if options.genes is None and not options.copy:
         check_writable(adata)
     if not lazy:
-        check_memory(adata.n_obs, len(columns), 1 + options.uncertainty, _SMALLER_RESULT)
+        check_memory(adata.n_obs, len(columns), 1 + options.uncertainty, SMALLER_RESULT)
 
     with session(options.n_jobs, options.progress):
         reading = read(

@@ -20,6 +20,12 @@ class Rings:
     indptr: np.ndarray
     indices: np.ndarray
 
+    def alike(self) -> sparse.csr_array:
+        """The graph of the expression neighbours."""
+        n_cells = len(self.indptr) // N_RINGS
+        ones = np.ones(len(self.indices), np.float32)
+        return sparse.csr_array((ones, self.indices, self.indptr), shape=(N_RINGS * n_cells, n_cells))[::N_RINGS]
+
 
 def spatial_rings(spatial: sparse.csr_array | None, n_cells: int) -> tuple[sparse.csr_array, sparse.csr_array]:
     if spatial is None:
