@@ -91,7 +91,6 @@ def prediction_record(
         "blend": {
             "weights": dict(zip(NAMES, map(float, blend.weights))),
             "smoothing": dict(zip(("alike", "nearby"), map(float, blend.smoothing))),
-            "stretch": blend.stretch,
         },
         "left_out": {"genes": names, "r": validation.r, "expected_r": validation.expected_r},
         "scores": {"r": float(validation.r.mean()), "transfer": validation.transfer},

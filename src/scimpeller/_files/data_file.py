@@ -71,7 +71,7 @@ def _reading(path: Path) -> Iterator[None]:
 def _store(path: Path, mode: Any, group: str = "") -> Iterator[Any]:
     if path.suffix == ".zarr":
         # Consolidated metadata forbids writing, and only zarr 3 would read it.
-        options = {"use_consolidated": False} if mode != "r" and zarr.__version__ >= "3" else {}
+        options: dict[str, Any] = {"use_consolidated": False} if mode != "r" and zarr.__version__ >= "3" else {}
         yield zarr.open_group(str(path / group), mode=mode, **options)
     else:
         with h5py.File(path, mode) as file:

@@ -19,6 +19,7 @@ class Prediction:
     model: ReferenceModel
     genes: PredictedGenes
     shared: np.ndarray  # the panel's genes that the model uses and was checked on
+    others: np.ndarray  # those that it uses besides
     sample: np.ndarray  # the panel's cells that it was checked on
     total: np.ndarray  # each cell's value of the whole panel, before any log or root
 
@@ -42,4 +43,4 @@ def predict_from_reference(
     model = fit_reference_model(panel.as_panel(shared, others), sample, reference.as_reference(theirs), turns)
     parts = [genes[span] for span in spans(len(genes), _GENES_AT_ONCE)] or [genes]
     fitted = PredictedGenes.joined(each(lambda part: model.fit_genes(reference.as_reference(part)), parts))
-    return Prediction(model, fitted, shared, sample, (panel.data.total * panel.data.step).astype(np.float32))
+    return Prediction(model, fitted, shared, others, sample, (panel.data.total * panel.data.step).astype(np.float32))

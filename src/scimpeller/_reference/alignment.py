@@ -16,7 +16,8 @@ _LEAST_WEIGHT = 0.05
 @dataclass(frozen=True)
 class Alignment:
     mean: np.ndarray  # of the panel's shared roots
-    scale: np.ndarray
+    scale: np.ndarray  # 1 / sqrt(sd * typical_sd)
+    typical_sd: float
     reference: np.ndarray  # reference cells x shared genes, aligned
     neighbors: sparse.csr_array  # sampled panel cells x reference cells: averages over the nearest
     popularity: np.ndarray  # how often a reference cell is among those, plus the least weight
@@ -41,7 +42,7 @@ def align(roots: np.ndarray, reference_counts: np.ndarray) -> Alignment:
     neighbors = nearest_reference_cells((roots - mean) * importance / sd, standardised(np.ones(len(theirs))))
     popularity = neighbors.sum(0) * len(theirs) / len(roots) + _LEAST_WEIGHT
     # Standardised again with the panel's mix of types.
-    return Alignment(mean, importance / sd, standardised(popularity), neighbors, popularity)
+    return Alignment(mean, importance / sd, float(sd.mean()), standardised(popularity), neighbors, popularity)
 
 
 def nearest_reference_cells(cells: np.ndarray, reference: np.ndarray) -> sparse.csr_array:

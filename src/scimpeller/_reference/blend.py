@@ -1,12 +1,12 @@
 """Choosing how to combine the predictors, by how well each does on shared genes that were left out."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import optimize
 
 from scimpeller._graphs.neighbors import unit_rows
+from scimpeller._reference.contrast import to_shares
 from scimpeller._reference.inputs import LeftOut, Panel
 from scimpeller._reference.linear import log_normalised, without_depth
 from scimpeller._runtime.products import product
@@ -15,17 +15,12 @@ from scimpeller._runtime.products import product
 _USUAL_WEIGHTS = np.array([0.25, 0.2, 0.15, 0.4])
 _USUAL_SMOOTHING = np.array([0.3, 0.1])
 _PRIOR_GENES = 30
-# The factors that are tried for a prediction's contrast, which the ridge penalty has lowered.
-_STRETCHES = (0.75, 1.0, 1.25, 1.5, 2.0, 2.5, 3.0)
-# The part of a gene's level that every cell gets, so that no molecule is called impossible.
-_BACKGROUND = 0.02
 
 
 @dataclass(frozen=True)
 class Blend:
     weights: np.ndarray  # of the predictors; they sum to 1
     smoothing: np.ndarray  # the part of a cell's value that comes from each graph's neighbours
-    stretch: float
 
     def combine(self, coefficients: np.ndarray) -> np.ndarray:
         """Features x genes, from predictors x features x genes."""
@@ -37,24 +32,7 @@ class Blend:
         roots = own * np.float32(1 - self.smoothing.sum())
         for part, graph in zip(self.smoothing, panel.graphs):
             roots += np.float32(part) * product(graph, own)
-        return _to_shares(roots, panel.depth, level, self.stretch)
-
-    def unsmoothed_shares(
-        self, features: np.ndarray, depth: np.ndarray, coefficients: np.ndarray, level: np.ndarray
-    ) -> np.ndarray:
-        """The same for some cells, without their neighbours."""
-        return _to_shares(features @ coefficients, depth, level, self.stretch)
-
-
-def _to_shares(roots: np.ndarray, depth: np.ndarray, level: np.ndarray, stretch: float) -> np.ndarray:
-    """max(mean + stretch * (root - mean), 0)^2, scaled to the level. A gene whose roots are all zero is flat."""
-    weight = depth / depth.sum()
-    mean = weight @ roots
-    shares = np.square(np.maximum(mean + np.float32(stretch) * (roots - mean), 0))
-    total = weight @ shares
-    shares *= np.divide(1 - _BACKGROUND, total, out=np.zeros_like(total), where=total > 0) * level
-    shares += np.where(total > 0, np.float32(_BACKGROUND), 1) * level
-    return shares
+        return to_shares(roots, panel.depth, level)
 
 
 def fit_blend(turns: list[LeftOut], coefficients: list[np.ndarray]) -> Blend:
@@ -69,9 +47,7 @@ def fit_blend(turns: list[LeftOut], coefficients: list[np.ndarray]) -> Blend:
     by_graph = [np.stack([roots, *(product(g, roots) for g in turn.panel.graphs)]) for turn, roots in zip(turns, own)]
     usual = _USUAL_SMOOTHING[:n_graphs]
     parts = _best_mixture(by_graph, targets, depths, np.array([1 - usual.sum(), *usual]))
-
-    blended = [np.tensordot(parts, roots, 1).astype(np.float32) for roots in by_graph]
-    return Blend(weights, parts[1:], max(_STRETCHES, key=lambda s: sum(map(partial(_nats, s), turns, blended))))
+    return Blend(weights, parts[1:])
 
 
 def _best_mixture(
@@ -91,9 +67,3 @@ def _best_mixture(
     to_one = optimize.LinearConstraint(np.ones(len(usual)), 1, 1)
     best = optimize.minimize(loss, usual, method="SLSQP", bounds=optimize.Bounds(0, 1), constraints=to_one).x
     return (len(gram) * best + _PRIOR_GENES * usual) / (len(gram) + _PRIOR_GENES)
-
-
-def _nats(stretch: float, turn: LeftOut, roots: np.ndarray) -> float:
-    """The Poisson gain for each molecule over a flat gene, summed over the genes."""
-    relative = _to_shares(roots, turn.panel.depth, np.ones(roots.shape[1], np.float32), stretch)
-    return float(((turn.observed * np.log(relative)).sum(0) / np.maximum(turn.observed.sum(0), 1)).sum())

@@ -11,29 +11,40 @@ from scimpeller._reference.inputs import Panel
 from scimpeller._runtime.products import product
 from scimpeller._runtime.workers import spans
 
-# A cell is not covered if its match is below this part of the upper quartile's, or below this at all.
+# A cell is not covered if its match is below this part of the upper quartile's, or below this at all. A cell far
+# from the mean has a high cosine by that alone; so it is enough to be a little below, with so many times the median
+# cell's squared distance left over.
 _PART_OF_USUAL = 0.7
 _LEAST_MATCH = 0.3
+_A_LITTLE_BELOW = 0.88
+_MUCH_LEFT_OVER = 2.0
 _INVERSE_PENALTY = 0.03  # of the logistic regression, on features of about unit variance
 _FOLDS = 3
 _BLOCK = 2**16  # cells at a time
 
 
-def reference_match(panel: Panel, alignment: Alignment) -> tuple[np.ndarray, np.ndarray]:
+def reference_match(panel: Panel, alignment: Alignment, silent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's match, and whether the reference lacks cells like it.
 
     The match is the cosine between a cell and the mean of its nearest reference cells, in the aligned genes. It is
-    averaged with that of like cells, since it is a type that the reference lacks, and one cell's is noisy.
+    averaged with that of like cells, since it is a type that the reference lacks, and one cell's is noisy. The
+    features marked `silent` were measured in the reference and never seen, so whatever a cell has of them is unmatched.
     """
+    columns = panel.n_shared + np.flatnonzero(silent)
+    unseen = panel.features[:, columns] / panel.features[:, -2:-1]
+    unseen = (unseen - unseen.mean(0)) / np.sqrt((unseen.std(0) + 1e-9) * alignment.typical_sd)
 
-    def cosines(rows: slice) -> np.ndarray:
-        cells = alignment.aligned(panel.shared_roots(rows))
-        nearest = product(nearest_reference_cells(cells, alignment.reference), alignment.reference)
-        return np.einsum("ij,ij->i", unit_rows(cells), unit_rows(nearest))
+    def compare(rows: slice) -> np.ndarray:
+        shared = alignment.aligned(panel.shared_roots(rows))
+        nearest = product(nearest_reference_cells(shared, alignment.reference), alignment.reference)
+        squared_length = np.square(shared).sum(1) + np.square(unseen[rows]).sum(1) + 1e-12
+        cosine = (np.einsum("ij,ij->i", shared, unit_rows(nearest)) / np.sqrt(squared_length)).clip(0, 1)
+        return np.column_stack([cosine, squared_length * (1 - cosine**2)])
 
-    match = np.concatenate([cosines(rows) for rows in spans(len(panel.depth), _BLOCK)]).clip(0, 1)
-    match = panel.graphs[0] @ match
-    return match, match < max(_PART_OF_USUAL * np.quantile(match, 0.75), _LEAST_MATCH)
+    match, left_over = (panel.graphs[0] @ np.concatenate([compare(rows) for rows in spans(len(unseen), _BLOCK)])).T
+    usual = np.quantile(match, 0.75)
+    stands_out = (match < _A_LITTLE_BELOW * usual) & (left_over > _MUCH_LEFT_OVER * np.median(left_over))
+    return match, stands_out | (match < max(_PART_OF_USUAL * usual, _LEAST_MATCH))
 
 
 def label_probabilities(panel: Panel, alignment: Alignment, labels: np.ndarray) -> np.ndarray:

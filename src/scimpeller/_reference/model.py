@@ -3,37 +3,46 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from scimpeller._reference.blend import Blend, fit_blend
+from scimpeller._reference.contrast import match_contrast, to_shares
 from scimpeller._reference.inputs import LeftOut, Panel, ReferenceGenes
 from scimpeller._reference.linear import correlations, log_normalised, without_depth
 from scimpeller._reference.predictors import Predictors
-from scimpeller._reference.trust import Trust, clues
+from scimpeller._reference.trust import Trust, fit_trust
 from scimpeller._runtime.workers import run
 
 # Fewer shared genes cannot both predict and check.
 LEAST_SHARED = 8
-# Unless this share of the shared genes varies with the others in the reference, it has no structure to carry over.
+# A reference has no structure to carry over, unless shared genes with this part of its detections vary with others.
 _LEAST_COVARYING = 0.15
 
 
 @dataclass(frozen=True)
 class Validation:
-    """One entry for each shared gene, from the turn that left it out."""
+    """Of the shared genes, each from the turn that left it out."""
 
     r: np.ndarray  # between its prediction and its log-normalised counts
     expected_r: np.ndarray  # what it would have been told to expect
-    beyond_depth: np.ndarray  # `r` without the part that depth explains
-    from_panel: np.ndarray  # `beyond_depth` of a regression on the panel's own cells, which has seen the gene
+    transfer: float  # the part of what the other genes tell about a gene that the reference brings along
     observed: np.ndarray  # sampled cells x genes: counts
     predicted: np.ndarray  # likewise
 
-    @property
-    def transfer(self) -> float:
-        """How much of what the other genes tell about a gene the reference brings along."""
-        return float(self.beyond_depth.mean() / max(self.from_panel.mean(), 1e-6))
+
+class _Check(NamedTuple):
+    """Of one turn. Genes are the last axis of each array."""
+
+    r: np.ndarray
+    beyond_depth: np.ndarray  # `r` without the part that depth explains
+    from_panel: np.ndarray  # `beyond_depth` of a regression on the panel's own cells, which has seen the gene
+    fit: np.ndarray  # in the reference
+    is_explained: np.ndarray
+    observed: np.ndarray
+    predicted: np.ndarray
+    unsmoothed: np.ndarray  # shares
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,6 @@ class ReferenceModel:
     predictors: Predictors
     blend: Blend
     trust: Trust
-    typical_level: float  # of a shared gene on the panel
     has_structure: bool
     validation: Validation
 
@@ -61,10 +69,9 @@ class ReferenceModel:
         predictors = self.predictors
         fit, is_explained = predictors.explained(genes)
         is_explained &= self.has_structure
-        coefficients = self.blend.combine(predictors.coefficients(genes)) * is_explained
-        level = predictors.level(genes)
-        shares = self.blend.unsmoothed_shares(predictors.features, predictors.depth, coefficients, level)
-        expected_r = self.trust.expected_r(clues(shares, predictors.depth, fit, self.typical_level)) * is_explained
+        coefficients, level = _finish(self.blend, predictors, genes, predictors.coefficients(genes) * is_explained)
+        shares = to_shares(predictors.features @ coefficients, predictors.depth, level)
+        expected_r = self.trust.expected_r(shares, fit) * is_explained
         return PredictedGenes(coefficients, level, expected_r)
 
 
@@ -72,26 +79,29 @@ def fit_reference_model(
     panel: Panel, sample: np.ndarray, shared: ReferenceGenes, turns: list[LeftOut]
 ) -> ReferenceModel:
     """`sample` are the cells of the `panel` that the `turns` hold."""
-    typical_level = float(np.median(np.square(panel.features[sample, : panel.n_shared]).mean(0)))
     hidden = [shared.columns(turn.genes) for turn in turns]
     predictors = run(partial(_without_genes, shared), turns)
     coefficients = run(Predictors.coefficients, predictors, hidden)
     blend = fit_blend(turns, coefficients)
-    has_structure = bool(np.concatenate(run(Predictors.covaries, predictors, hidden)).mean() > _LEAST_COVARYING)
-    checked = run(partial(_check, blend, typical_level, has_structure), turns, predictors, hidden, coefficients)
+    covaries = np.concatenate(run(Predictors.covaries, predictors, hidden))
+    n_detected = np.concatenate([np.count_nonzero(genes.observed, axis=0) for genes in hidden])
+    has_structure = bool(np.average(covaries, weights=n_detected + 1) > _LEAST_COVARYING)
+    checks = run(partial(_check, blend, has_structure), turns, predictors, hidden, coefficients)
 
     order = np.argsort(np.concatenate([turn.genes for turn in turns]))
-    r, beyond_depth, from_panel, observed, predicted, gene_clues, is_explained = (
-        np.hstack(arrays)[..., order] for arrays in zip(*checked)
-    )
-    known = is_explained if is_explained.sum() > 1 else slice(None)
-    trust = Trust.fit(gene_clues.T[known], r[known])
-    validation = Validation(
-        r, trust.expected_r(gene_clues.T) * is_explained, beyond_depth, from_panel, observed, predicted
-    )
-    return ReferenceModel(
-        panel, Predictors(panel, sample, shared), blend, trust, typical_level, has_structure, validation
-    )
+    check = _Check(*(np.hstack(arrays)[..., order] for arrays in zip(*checks)))
+    trust, expected_r = fit_trust(check.unsmoothed, panel.depth[sample], check.fit, check.r, check.is_explained)
+    transfer = float(check.beyond_depth.mean() / max(check.from_panel.mean(), 1e-6))
+    validation = Validation(check.r, expected_r, transfer, check.observed, check.predicted)
+    return ReferenceModel(panel, Predictors(panel, sample, shared), blend, trust, has_structure, validation)
+
+
+def _finish(
+    blend: Blend, predictors: Predictors, genes: ReferenceGenes, coefficients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The genes' final coefficients and levels, from each predictor's."""
+    target = predictors.nearest_shares(genes)
+    return match_contrast(predictors.features, predictors.depth, blend.combine(coefficients), target)
 
 
 def _without_genes(shared: ReferenceGenes, turn: LeftOut) -> Predictors:
@@ -101,23 +111,26 @@ def _without_genes(shared: ReferenceGenes, turn: LeftOut) -> Predictors:
 
 def _check(
     blend: Blend,
-    typical_level: float,
     has_structure: bool,
     turn: LeftOut,
     predictors: Predictors,
     genes: ReferenceGenes,
     coefficients: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    """Predict a turn's genes just as unmeasured ones are, and compare. Genes are the last axis of each result."""
+) -> _Check:
+    """Predict a turn's genes just as unmeasured ones are, and compare."""
     depth, (fit, is_explained) = turn.panel.depth, predictors.explained(genes)
     is_explained &= has_structure
-    coefficients, level = blend.combine(coefficients) * is_explained, predictors.level(genes)
+    coefficients, level = _finish(blend, predictors, genes, coefficients * is_explained)
     shares = blend.shares(turn.panel, coefficients, level)
-    observed, predicted = log_normalised(turn.observed, depth), np.sqrt(shares)
-    r = correlations(observed, predicted) * is_explained
-    observed = without_depth(observed, depth)
-    beyond_depth = correlations(observed, without_depth(predicted, depth)) * is_explained
-    from_panel = correlations(observed, predictors.in_panel.left_out(observed))
-    unsmoothed = blend.unsmoothed_shares(turn.panel.features, depth, coefficients, level)
-    gene_clues = clues(unsmoothed, depth, fit, typical_level)
-    return r, beyond_depth, from_panel, turn.observed, shares * depth[:, None], gene_clues.T, is_explained
+    logged, roots = log_normalised(turn.observed, depth), np.sqrt(shares)
+    residuals = without_depth(logged, depth)
+    return _Check(
+        r=correlations(logged, roots) * is_explained,
+        beyond_depth=correlations(residuals, without_depth(roots, depth)) * is_explained,
+        from_panel=correlations(residuals, predictors.in_panel.left_out(residuals)),
+        fit=fit,
+        is_explained=is_explained,
+        observed=turn.observed,
+        predicted=shares * depth[:, None],
+        unsmoothed=to_shares(turn.panel.features @ coefficients, depth, level),
+    )

@@ -14,6 +14,8 @@ _PENALTY = 0.4
 # that is known to vary with the cells' state.
 _LEAST_Z = 2.3
 _LEAST_Z_IF_FOLLOWING = 1.0
+# A ratio to the shared genes levels off at one over this, or a few cells that show little else would decide a fit.
+_LEVELLING = 4
 
 
 class Predictors:
@@ -29,8 +31,8 @@ class Predictors:
         self.in_panel = Ridge(self.features[:, :-2] / self._sd, np.ones(len(sample)), _PENALTY)
 
     def roots(self, genes: ReferenceGenes) -> np.ndarray:
-        """Reference cells x genes: the square root of each count over the cell's shared ones."""
-        return np.sqrt(genes.counts / self.shared_total[:, None])
+        """Reference cells x genes: the square root of each count over the cell's shared ones, levelling off."""
+        return np.sqrt(genes.counts / (self.shared_total[:, None] + _LEVELLING * genes.counts))
 
     def coefficients(self, genes: ReferenceGenes) -> np.ndarray:
         """Predictors x the panel's features x genes.
@@ -45,11 +47,11 @@ class Predictors:
         together = self.features @ ((ridge + non_negative + neighbors) / 3)
         return np.stack([ridge, non_negative, neighbors, self._from_panel(*self.in_panel.fit(together, True))])
 
-    def level(self, genes: ReferenceGenes) -> np.ndarray:
-        """Each gene's share of the panel's depth, from its ratio to the shared genes in the nearest reference cells."""
-        shared_molecules = np.square(self.features[:, -2]) * self.depth
-        weight = (self.alignment.neighbors.T @ shared_molecules) / self.shared_total
-        return (weight @ genes.imputed / self.depth.sum()).astype(np.float32)
+    def nearest_shares(self, genes: ReferenceGenes) -> np.ndarray:
+        """Sampled cells x genes: the nearest reference cells' counts, over their shared ones, times the cell's own."""
+        neighbors = self.alignment.neighbors
+        ratios = product(neighbors, genes.imputed) / (neighbors @ self.shared_total)[:, None]
+        return ratios * np.square(self.features[:, -2:-1])
 
     def explained(self, genes: ReferenceGenes) -> tuple[np.ndarray, np.ndarray]:
         """How well the other reference cells predict a cell's count, and whether its share is beyond chance."""

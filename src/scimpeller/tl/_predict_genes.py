@@ -1,6 +1,7 @@
 """Genes that a panel did not measure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from scimpeller._anndata.predicted import add_labels, log_prediction, predicted_
 from scimpeller._anndata.reading import Reading, read
 from scimpeller._anndata.results import for_all_cells
 from scimpeller._anndata.space import group_codes, read_coordinates
-from scimpeller._anndata.values import Source, locate
+from scimpeller._anndata.values import locate
 from scimpeller._encoders.impeller.settings import Impeller
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._gene_model.model import expression_components
@@ -102,10 +103,9 @@ def predict_genes(
     >>> result.shape, int(result.var["measured"].sum())
     ((400, 150), 60)
     """
-    ours, theirs = (
-        locate(adata, layer, use_raw, scale),
-        locate(reference, reference_layer, reference_use_raw, reference_scale),
-    )
+    ours = locate(adata, layer, use_raw, scale)
+    with _about_the_reference():
+        theirs = locate(reference, reference_layer, reference_use_raw, reference_scale)
     seed, where = as_seed(rng), resolve_device(device)
     on_panel = match_genes(ours.var, theirs.var, var_key, reference_var_key, LEAST_SHARED)
     wanted, labels = wanted_genes(theirs.var, reference_var_key, genes), _labels(reference, labels_key)
@@ -115,7 +115,8 @@ def predict_genes(
 
     with session(n_jobs, progress), torch_session(seed):
         panel_reading = read(adata, ours, spatial_key, library_key, batch_key, GeneGraph())
-        reference_reading = _read_reference(reference, theirs, reference_batch_key)
+        with _about_the_reference():
+            reference_reading = read(reference, theirs, batch_key=reference_batch_key)
         values, detected = panel_reading.values, reference_reading.values.genes
         pairs = _detected_pairs(values.genes, detected, on_panel)
         measured_at = on_panel[wanted]
@@ -129,10 +130,10 @@ def predict_genes(
 
         result = annotations_of(adata, X=matrix, var=theirs.var.iloc[wanted].copy())
         model = prediction.model
-        for key, column in zip(
-            (keys.REFERENCE_MATCH, keys.REFERENCE_LACKS), reference_match(model.panel, model.predictors.alignment)
-        ):
-            result.obs[key] = for_all_cells(column, values.cells, adata.n_obs)
+        silent = np.isin(values.genes[prediction.others], np.delete(on_panel, detected))
+        match, lacks = reference_match(model.panel, model.predictors.alignment, silent)
+        result.obs[keys.REFERENCE_MATCH] = for_all_cells(match, values.cells, adata.n_obs)
+        result.obs[keys.REFERENCE_LACKS] = for_all_cells(lacks, values.cells, adata.n_obs)
         if labels is not None:
             sampled = labels[reference_reading.values.cells[reference_cells]].remove_unused_categories()
             probabilities = label_probabilities(model.panel, model.predictors.alignment, sampled.codes)
@@ -157,9 +158,10 @@ def _predict(
     return imputed, predict_from_reference(imputed, imputed_reference, pairs, genes, seed, device), cells
 
 
-def _read_reference(reference: AnnData, source: Source, batch_key: str | None) -> Reading:
+@contextmanager
+def _about_the_reference() -> Iterator[None]:
     try:
-        return read(reference, source, batch_key=batch_key)
+        yield
     except (ValueError, KeyError) as error:
         raise type(error)(f"In the reference, whose arguments start with reference_: {error.args[0]}") from None
 
