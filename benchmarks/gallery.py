@@ -22,6 +22,11 @@ def save(name, ax):
     ax.figure.savefig(PICTURES / f"{name}.jpg", dpi=110, bbox_inches="tight", pil_kwargs={"quality": 88})
 
 
+def predictions():
+    result = si.tl.predict_genes(load("xenium_brain"), reference=load("mop_500"))
+    save("predictions", si.pl.predictions(result, show=False)[0, 0])
+
+
 if __name__ == "__main__":
     PICTURES.mkdir(exist_ok=True)
     for picture, (name, genes) in TISSUES.items():
@@ -39,3 +44,4 @@ if __name__ == "__main__":
     sc.pp.neighbors(adata, use_rep="X_imputed")
     sc.tl.umap(adata)
     save("cell_graph", si.pl.cell_graph(adata, show=False))
+    predictions()

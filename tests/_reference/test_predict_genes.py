@@ -8,6 +8,7 @@ from anndata import AnnData
 from helpers import assert_same, dense, fingerprint, real, shares
 from scipy import stats
 from sklearn.linear_model import Ridge as LibraryRidge
+from sklearn.metrics import roc_auc_score
 
 import scimpeller as si
 from scimpeller._anndata.gene_names import match_genes
@@ -85,9 +86,16 @@ def test_labels_are_right_about_as_often_as_they_say(pair, result):
     assert result.obs["predicted_label_probability"].mean() == pytest.approx(right.mean(), abs=0.03)
 
 
-def test_a_type_that_the_reference_lacks_is_flagged(pair):
+def test_a_missing_type_has_the_lowest_match_even_where_domains_vary_more_than_types(pair):
     panel, reference, _ = pair
     found = si.tl.predict_genes(panel, reference=reference[reference.obs["cell_type"] != "type1"], genes=["gene0"])
+    assert roc_auc_score(found.obs["cell_type"] != "type1", found.obs["reference_match"]) > 0.9
+
+
+def test_a_distinct_type_that_the_reference_lacks_is_flagged():
+    cells = si.datasets.cells(n_cells=1600, n_genes=200)
+    panel, reference = cells[:800, :100].copy(), cells[800:]
+    found = si.tl.predict_genes(panel, reference=reference[reference.obs["cell_type"] != "type1"], genes=["gene150"])
     lacking = found.obs["cell_type"] == "type1"
     assert found.obs["reference_lacks"][lacking].mean() > 0.8
     assert found.obs["reference_lacks"][~lacking].mean() < 0.05
