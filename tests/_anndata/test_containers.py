@@ -64,6 +64,31 @@ def test_backed_files(tissue, imputed, name, tmp_path):
     assert path.read_bytes() == content
 
 
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_objects_from_read_lazy(tissue, imputed, suffix, tmp_path):
+    optional("xarray")
+    getattr(tissue, f"write_{suffix}")(path := tmp_path / f"data.{suffix}")
+    adata = anndata.experimental.read_lazy(path)
+    few = si.tl.impute(adata, genes=["gene9"], library_key="section")
+    assert_same(few.layers["imputed"], imputed.layers["imputed"][:, [9]])
+    si.tl.impute(adata)
+    adata.write_h5ad(tmp_path / "result.h5ad")
+    stored = anndata.read_h5ad(tmp_path / "result.h5ad")
+    assert_same(stored.layers["imputed"], imputed.layers["imputed"])
+    assert list(stored.obs["cell_type"]) == list(tissue.obs["cell_type"])
+
+
+def test_a_lazy_result_is_saved_under_a_dask_client_and_outlives_it(tissue, imputed, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    tissue.X = CONTAINERS["dask_dense"](tissue.X)
+    with distributed.Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
+        si.tl.impute(tissue)
+        tissue.write_zarr(tmp_path / "result.zarr")
+        tissue.write_h5ad(tmp_path / "result.h5ad")
+    for result in (tissue, anndata.read_zarr(tmp_path / "result.zarr"), anndata.read_h5ad(tmp_path / "result.h5ad")):
+        assert_same(dense(result.layers["imputed"]), imputed.layers["imputed"])
+
+
 def test_a_view_does_not_reach_its_parent(imputed):
     before, view = (fingerprint(imputed), imputed.uns["imputed"]["scores"].copy()), imputed[:400]
     clean = si.tl.impute(anndata.AnnData(view.X.copy(), obsm={"spatial": view.obsm["spatial"].copy()}), copy=True)

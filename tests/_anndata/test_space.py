@@ -113,3 +113,22 @@ def test_real_joined_sections_are_caught():
     for adata, cure in ((joined, "Add a column"), (series, "'hour'"), (real("starmap_mpfc"), "'section'")):
         with pytest.raises(ValueError, match=cure):
             si.pp.spatial_graph(adata)
+
+
+def test_positions_under_the_name_that_scvi_tools_uses(tissue, imputed):
+    tissue.obsm["X_spatial"] = tissue.obsm.pop("spatial")
+    si.tl.impute(tissue)
+    np.testing.assert_array_equal(tissue.layers["imputed"], imputed.layers["imputed"])
+    assert "spatial_connectivities" in tissue.obsp
+
+
+@pytest.mark.parametrize("prefix", ["spatial", "tissue"])
+def test_positions_behind_a_stored_graph_are_found(tissue, prefix):
+    si.pp.spatial_graph(tissue, radius=25)
+    expected = si.tl.impute(tissue, max_steps=20, copy=True).layers["imputed"]
+    tissue.obsm = {"X_umap": np.random.default_rng(0).random((600, 2)), "centres": tissue.obsm["spatial"]}
+    tissue.obsp = {key.replace("spatial", prefix): graph for key, graph in tissue.obsp.items()}
+    tissue.uns[f"{prefix}_neighbors"] = {"params": {"coord_type": "generic"}}
+    si.tl.impute(tissue, max_steps=20)
+    assert tissue.uns["imputed"]["params"]["spatial_key"] == "centres"
+    np.testing.assert_array_equal(tissue.layers["imputed"], expected)

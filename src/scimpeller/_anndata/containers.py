@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._matrix.blocks import MAX_BLOCK_CELLS, Block, Counts
 from scimpeller._runtime.cluster import replace_each
 from scimpeller._runtime.workers import is_deferred, run, spans
@@ -65,10 +66,17 @@ def _clean(block: Any) -> Block:
     return Block.of(block)
 
 
+def dense_columns(matrix: Any, columns: np.ndarray) -> np.ndarray:
+    order = np.argsort(columns)  # files are read in order
+    part = matrix[:, columns[order]]
+    part = part.compute() if hasattr(part, "compute") else part
+    return np.asarray(part.toarray() if sparse.issparse(part) else part, dtype=np.float32)[:, np.argsort(order)]
+
+
 def copy_of(adata: AnnData) -> AnnData:
     """`adata.copy()`, which for a backed object would raise, as `to_memory()` would close the user's file."""
     if not adata.isbacked:
-        return adata.copy()
+        return with_annotations_loaded(adata).copy()
     raw = adata.raw
     out = annotations_of(adata, X=adata.X[:], var=adata.var.copy())
     out.layers = {key: value.copy() for key, value in adata.layers.items() if key is not None}
@@ -80,5 +88,6 @@ def copy_of(adata: AnnData) -> AnnData:
 
 def annotations_of(adata: AnnData, **others: Any) -> AnnData:
     """A new object with copies of all that `adata` knows about its cells."""
+    adata = with_annotations_loaded(adata)
     obsm, obsp = ({key: value.copy() for key, value in slot.items()} for slot in (adata.obsm, adata.obsp))
     return AnnData(obs=adata.obs.copy(), obsm=obsm, obsp=obsp, uns=deepcopy(dict(adata.uns)), **others)

@@ -1,6 +1,7 @@
 """Stored graphs: reading and checking them, and laying ours out as squidpy and scanpy do."""
 
 from dataclasses import asdict, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy.spatial import KDTree
 
 from scimpeller._anndata import keys
 from scimpeller._anndata.containers import checked
-from scimpeller._anndata.space import Space
+from scimpeller._anndata.on_disk import loaded
+from scimpeller._anndata.space import Space, could_be_positions, graph_keys, read_coordinates, usual_key
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._graphs.adjacency import degrees, edges_of, unweighted
 from scimpeller._graphs.spatial import edge_lengths, others_nearby
@@ -21,14 +23,8 @@ _AUTOMATIC = "written_by_impute"
 
 
 def spatial_entries(space: Space, distances: sparse.csr_array, automatic: bool, **params: Any) -> Entries:
-    params = {"coord_type": "generic", "transform": None, "library_key": space.library_key, **params}
-    return _entries(
-        keys.GraphKeys(space.key),
-        edges_of(distances),
-        distances,
-        params,
-        automatic,
-    )
+    params = {"coord_type": "generic", "library_key": space.library_key, **params}
+    return _entries(space.graph_keys, edges_of(distances), distances, params, automatic)
 
 
 def gene_entries(distances: sparse.csr_array, settings: GeneGraph, use_rep: str, automatic: bool) -> Entries:
@@ -58,43 +54,97 @@ def is_users(adata: AnnData, names: keys.GraphKeys) -> bool:
     graph = adata.obsp.get(record.get("connectivities_key", names.connectivities))
     if graph is None or _AUTOMATIC not in record:
         return graph is not None
-    n_cells, n_edges = record[_AUTOMATIC]
-    return bool(n_cells == adata.n_obs and n_edges != getattr(graph, "nnz", -1))
+    n_cells, n_edges = loaded(record[_AUTOMATIC])
+    return bool(n_cells == adata.n_obs and n_edges != getattr(loaded(graph), "nnz", -1))
+
+
+def find_positions(adata: AnnData, key: str | None) -> str | None:
+    """The key in obsm of the positions. The default may be absent, or stand for another; any other must be there."""
+    if key is None or usual_key(adata, key) in adata.obsm:
+        return key and usual_key(adata, key)
+    if key != keys.SPATIAL:
+        raise keys.missing_key("spatial_key", key, "obsm", adata.obsm)
+    # squidpy does not note which coordinates it built a graph on.
+    fitting = [
+        (_relative_length(graph, coordinates), name)
+        for graph in map(partial(_edges, adata), _users_spatial_graphs(adata))
+        for name in adata.obsm
+        if (coordinates := _as_positions(adata, name)) is not None and _fits(graph, coordinates)
+    ]
+    return min(fitting)[1] if fitting else None
+
+
+def spatial_graph_keys(adata: AnnData, key: str) -> keys.GraphKeys:
+    """Where the graph on `obsm[key]` is. Unless that has the usual name, the user may have put it under any key."""
+    own = graph_keys(adata, key)
+    if keys.SPATIAL in adata.obsm or is_users(adata, own) or (coordinates := _as_positions(adata, key)) is None:
+        return own
+    return next((names for names in _users_spatial_graphs(adata) if _fits(_edges(adata, names), coordinates)), own)
 
 
 def stored_spatial_graph(adata: AnnData, key: str) -> sparse.csr_array | None:
-    names = keys.GraphKeys(key)
-    return (
-        unweighted(checked(adata.obsp[names.connectivities]))
-        if names.connectivities in adata.obsp and is_users(adata, names)
-        else None
-    )
+    names = spatial_graph_keys(adata, key)
+    return _edges(adata, names) if names.connectivities in adata.obsp and is_users(adata, names) else None
 
 
-def check_spatial_graph(graph: sparse.csr_array, space: Space) -> None:
-    name = f"obsp[{keys.GraphKeys(space.key).connectivities!r}]"
+def check_spatial_graph(graph: sparse.csr_array, space: Space, names: keys.GraphKeys) -> None:
+    name = f"obsp[{names.connectivities!r}]"
+    where = "" if space.graph_keys.prefix == keys.SPATIAL else f", spatial_key={space.key!r}"
     first, second = graph.nonzero()
     if crossing := int((space.library[first] != space.library[second]).sum()):
         raise ValueError(
             f"The stored graph {name} joins sections by {crossing} edges. "
-            f"Rebuild it: si.pp.spatial_graph(adata, library_key={space.library_key!r})."
+            f"Rebuild it: si.pp.spatial_graph(adata{where}, library_key={space.library_key!r})."
         )
-    located = np.isfinite(space.coordinates).all(1)
-    cells = np.flatnonzero(located & (space.library == np.bincount(space.library[located]).argmax()))
-    fits = np.mean(degrees(graph)[located] > 0) >= 0.5
-    if fits and len(cells) > 10:
-        k = int(np.clip(np.ceil(graph.nnz / len(located)), 6, len(cells) - 1))
-        reach = others_nearby(KDTree(space.coordinates[cells]), k, np.arange(0, len(cells), len(cells) // 2000 + 1))[0][
-            :, -1
-        ]
-        lengths = edge_lengths(graph, space.coordinates)[np.isin(first, cells)]
-        # Sections that the graph keeps apart may still share this library's coordinates, hence the wide margin.
-        fits = not np.mean(lengths > 4 * np.quantile(reach, 0.9)) > 0.1
-    if not fits:
+    if not _fits(graph, space.coordinates, space.library):
         raise ValueError(
             f"The stored graph {name} no longer fits obsm[{space.key!r}]: its edges join distant cells, or most cells "
-            "have none. Rebuild it: si.pp.spatial_graph(adata)."
+            f"have none. Rebuild it: si.pp.spatial_graph(adata{where})."
         )
+
+
+def _edges(adata: AnnData, names: keys.GraphKeys) -> sparse.csr_array:
+    return unweighted(checked(loaded(adata.obsp[names.connectivities])))
+
+
+def _users_spatial_graphs(adata: AnnData) -> list[keys.GraphKeys]:
+    """Under squidpy's default key, or marked by the coordinate type that it notes."""
+    found = [keys.GraphKeys(key.removesuffix("_connectivities")) for key in adata.obsp]
+    return [
+        names
+        for names in found
+        if names.connectivities in adata.obsp
+        and (names.prefix == keys.SPATIAL or "coord_type" in adata.uns.get(names.neighbors, {}).get("params", {}))
+        and is_users(adata, names)
+    ]
+
+
+def _as_positions(adata: AnnData, key: str) -> np.ndarray | None:
+    try:
+        return read_coordinates(adata, key) if could_be_positions(adata.obsm[key]) else None
+    except ValueError:
+        return None
+
+
+def _relative_length(graph: sparse.csr_array, coordinates: np.ndarray) -> float:
+    """The mean edge, over the spread of the cells."""
+    return float(np.nanmean(edge_lengths(graph, coordinates)) / np.nanstd(coordinates, axis=0).max())
+
+
+def _fits(graph: sparse.csr_array, coordinates: np.ndarray, library: np.ndarray | None = None) -> bool:
+    """Whether most cells have edges, and those join cells that lie near each other."""
+    located = np.isfinite(coordinates).all(1)
+    in_largest = True if library is None else library == np.bincount(library[located]).argmax()
+    cells = np.flatnonzero(located & in_largest)
+    if np.mean(degrees(graph)[located] > 0) < 0.5:
+        return False
+    if len(cells) <= 10:
+        return True
+    k = int(np.clip(np.ceil(graph.nnz / len(located)), 6, len(cells) - 1))
+    distances = others_nearby(KDTree(coordinates[cells]), k, np.arange(0, len(cells), len(cells) // 2000 + 1))[0]
+    lengths = edge_lengths(graph, coordinates)[np.isin(graph.nonzero()[0], cells)]
+    # Sections that the graph keeps apart may still share this library's coordinates, hence the wide margin.
+    return not np.mean(lengths > 4 * np.quantile(distances[:, -1], 0.9)) > 0.1
 
 
 def stored_gene_graph(adata: AnnData, default: GeneGraph) -> tuple[GeneGraph, sparse.csr_array | None]:

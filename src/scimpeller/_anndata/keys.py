@@ -43,6 +43,7 @@ class ResultKeys:
         self.gain, self.signal, self.cluster = f"{key}_gain", f"{key}_signal", f"{key}_cluster"
         self.embedding, self.niche, self.graph_embedding = f"X_{key}", f"X_{key}_niche", f"X_{key}_graph"
         self.attention, self.held_out = f"{key}_attention", f"{key}_held_out"
+        self.supported, self.molecules = f"{key}_supported", f"{key}_molecules"
 
     def written(self, *, scores: bool, clusters: bool, sd: bool, spatial: bool) -> list[tuple[str, str]]:
         """The slots and keys of a result with these parts."""
@@ -50,6 +51,7 @@ class ResultKeys:
         if scores:
             places += [("obs", self.gain), ("obs", self.held_out)]
             places += [("var", self.gain), ("var", self.held_out), ("var", self.signal)]
+            places += [("var", self.supported), ("var", self.molecules)]
         if scores and spatial:
             places.append(("obsm", self.niche))
         if clusters:
@@ -63,12 +65,15 @@ class ResultKeys:
         if not is_result(adata, self.main):
             return []
         record = adata.uns[self.main]
-        return self.written(
+        places = self.written(
             scores="scores" in record,
             clusters="rounds" in record,
             sd=bool(record["params"]["uncertainty"]),
             spatial=record["graphs"]["spatial"] != "none",
         )
+        if "n_supported" not in record.get("scores", {}):  # 0.1.0 wrote neither column
+            return [(slot, key) for slot, key in places if key not in (self.supported, self.molecules)]
+        return places
 
 
 def is_result(adata: AnnData, key: str | None) -> bool:

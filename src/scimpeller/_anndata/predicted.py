@@ -11,6 +11,7 @@ from scimpeller import __version__
 from scimpeller._anndata import keys
 from scimpeller._anndata.layers import make_layers
 from scimpeller._anndata.reading import Reading
+from scimpeller._anndata.record import writable
 from scimpeller._anndata.results import for_all_cells
 from scimpeller._anndata.values import Values
 from scimpeller._matrix.blocks import gene_panels
@@ -84,9 +85,9 @@ def prediction_record(
     names = np.asarray(values.source.var.index[values.genes[prediction.shared]], dtype=object)
     shown = np.argsort(-validation.r)[np.linspace(0, 0.75 * (len(names) - 1), _EXAMPLES).astype(int)]
     params = params | {name: getattr(panel, name) for name in ("spatial_key", "library_key", "batch_key")}
-    return {
+    record = {
         keys.WRITER: __version__,
-        "params": {name: value for name, value in params.items() if value is not None},
+        "params": params,
         "input": {"scale": values.scale.describe(), "reference_scale": reference.values.scale.describe()},
         "blend": {
             "weights": dict(zip(NAMES, map(float, blend.weights))),
@@ -101,6 +102,7 @@ def prediction_record(
             "predicted": validation.predicted[:, shown],
         },
     }
+    return writable(record)
 
 
 def log_prediction(result: AnnData, n_flat: int) -> None:

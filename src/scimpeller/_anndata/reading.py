@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
-from scimpeller._anndata import keys
 from scimpeller._anndata.graphs import (
     Entries,
     check_spatial_graph,
+    find_positions,
     spatial_entries,
+    spatial_graph_keys,
     stored_gene_graph,
     stored_spatial_graph,
 )
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._anndata.space import group_codes, read_space
 from scimpeller._anndata.values import Source, Values, read_values
 from scimpeller._features.gene_graph import GeneGraph
@@ -36,10 +38,7 @@ class Reading:
 
 
 def has_space(adata: AnnData, spatial_key: str | None) -> bool:
-    """The default key may be absent; any other must be there."""
-    if spatial_key not in (None, keys.SPATIAL) and spatial_key not in adata.obsm:
-        raise keys.missing_key("spatial_key", spatial_key, "obsm", adata.obsm)
-    return spatial_key is not None and spatial_key in adata.obsm
+    return find_positions(adata, spatial_key) is not None
 
 
 def read(
@@ -52,14 +51,15 @@ def read(
     keep_reads: bool = False,
 ) -> Reading:
     """With `gene_graph`, the default settings, a stored gene graph is read too."""
+    adata = with_annotations_loaded(adata)
     space, graph, entries = None, None, {}
     group_codes(adata, "library_key", library_key)
-    if spatial_key is not None and has_space(adata, spatial_key):
+    if (spatial_key := find_positions(adata, spatial_key)) is not None:
         graph = stored_spatial_graph(adata, spatial_key)
         space = read_space(adata, spatial_key, library_key, graph)
         library_key = space.library_key
         if graph is not None:
-            check_spatial_graph(graph, space)
+            check_spatial_graph(graph, space, spatial_graph_keys(adata, spatial_key))
     batch_key = batch_key or library_key
     batch = group_codes(adata, "batch_key", batch_key)
     settings, fixed = (GeneGraph(), None) if gene_graph is None else stored_gene_graph(adata, gene_graph)

@@ -1,12 +1,21 @@
-"""What a run says about itself: its entry in `uns`, and one line for the log."""
+"""What a run says about itself: its entry in `uns`, and a summary for the log."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from scimpeller import __version__
 from scimpeller._anndata import keys
 from scimpeller._anndata.reading import Reading
+from scimpeller._anndata.verdict import (
+    bits_sentence,
+    depth_sentence,
+    genes_sentence,
+    next_step,
+    space_sentence,
+    well_supported,
+)
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.messages import logger
 
@@ -15,7 +24,7 @@ _WORSE_THAN_RAW = 0.002
 
 
 def make_record(
-    method: str, objective: str, params: dict[str, Any], reading: Reading, outcome: Outcome
+    method: str, objective: str, params: dict[str, Any], reading: Reading, outcome: Outcome, cell_names: pd.Index
 ) -> dict[str, Any]:
     values, data = reading.values, reading.data
     names = np.asarray(values.source.var.index, dtype=object)[values.genes]
@@ -30,7 +39,7 @@ def make_record(
         keys.WRITER: __version__,
         "method": method,
         "objective": objective,
-        "params": _writable(params | {"gene_graph": vars(reading.gene_graph)}),
+        "params": params | {"gene_graph": vars(reading.gene_graph)},
         "input": {
             "source": values.source.name,
             "scale": values.scale.describe(),
@@ -39,11 +48,15 @@ def make_record(
         },
         "graphs": {"spatial": spatial, "gene": "built" if data.fixed_gene_graph is None else "stored"},
         "predicted_genes": names[values.n_missing > 0],
+        "probes": values.probes.to_record(cell_names, values.source.var.index),
         "loss": outcome.curve,
         **outcome.notes,
     }
     if (scores := outcome.scores) is not None and outcome.signal is not None:
+        supported = well_supported(outcome.signal, scores.gene_gain, scores.gene_held)
         record["scores"] = {
+            "times_deeper": outcome.times_deeper,
+            "n_supported": int(supported.sum()),
             "bits": scores.gain,
             "raw_bits": scores.raw_gain,
             "n_held_out": scores.n_molecules,
@@ -54,7 +67,7 @@ def make_record(
         record["fall_back"] = {"genes": names[scores.fall_back > 0], "weights": scores.fall_back[scores.fall_back > 0]}
     if outcome.clustering is not None:
         record["rounds"] = outcome.clustering.rounds
-    return record
+    return writable(record)
 
 
 def log_summary(record: dict[str, Any]) -> None:
@@ -69,20 +82,16 @@ def log_summary(record: dict[str, Any]) -> None:
 
 
 def _summary(record: dict[str, Any]) -> str:
-    opening = f"scimpeller read {record['input']['scale']} from {record['input']['source']}."
+    source = f"scimpeller read {record['input']['scale']} from {record['input']['source']}. {space_sentence(record)}"
     if "scores" not in record:
-        return f"{opening} This method has no molecule score and leaves no gene flat: see tl.evaluate."
-    scores = record["scores"]
-    caveat = " (optimistic: the model or the stored gene graph has seen them)" if scores["optimistic"] else ""
-    return (
-        f"{opening} On held-out {record['input']['held_out']}{caveat} it gains {scores['bits']:.3f} bits a molecule, "
-        f"against {scores['raw_bits']:.3f} for the raw counts. {scores['n_flat']:,} of {scores['n_genes']:,} genes "
-        f"were left flat, and {len(record['fall_back']['genes']):,} fell back towards their counts."
-    )
+        return f"{source} This method has no molecule score and leaves no gene flat: see tl.evaluate."
+    scores, n_supported = record["scores"], record["scores"]["n_supported"]
+    verdict = f"{depth_sentence(record)} {bits_sentence(record)}"
+    return "\n".join([verdict, genes_sentence(scores, n_supported), source, next_step(scores, n_supported)])
 
 
-def _writable(value: Any) -> Any:
-    """`uns` cannot be stored with tuples in it."""
+def writable(value: Any) -> Any:
+    """`uns` cannot be stored with tuples in it, and anndata before 0.12 cannot read a None, so those are left out."""
     if isinstance(value, dict):
-        return {key: _writable(item) for key, item in value.items()}
+        return {key: writable(item) for key, item in value.items() if item is not None}
     return list(value) if isinstance(value, tuple) else value

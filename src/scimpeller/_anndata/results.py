@@ -11,7 +11,10 @@ from scipy import sparse
 from scimpeller._anndata import keys
 from scimpeller._anndata.containers import annotations_of, copy_of, read_counts
 from scimpeller._anndata.graphs import Entries
+from scimpeller._anndata.on_disk import load_annotations
+from scimpeller._anndata.record import writable
 from scimpeller._anndata.values import Source, Values, check_type
+from scimpeller._anndata.verdict import well_supported
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.workers import is_deferred
 
@@ -85,6 +88,8 @@ def result_entries(
             names.gain: scores.gene_gain,
             names.held_out: scores.gene_held,
             names.signal: outcome.signal,
+            names.supported: well_supported(outcome.signal, scores.gene_gain, scores.gene_held),
+            names.molecules: values.molecules,
         }
         for key, column in by_gene.items():
             var[key] = for_all_cells(column, values.genes, n_features)[columns]
@@ -108,13 +113,17 @@ def deliver(adata: AnnData, entries: Entries, copy: bool) -> AnnData | None:
 
 def write(adata: AnnData, *all_entries: Entries, replacing: keys.ResultKeys | None = None) -> None:
     """Assign the entries, after dropping what an earlier result left. An interruption puts everything back."""
-    if adata.is_view:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ImplicitModificationWarning)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ImplicitModificationWarning)
+        load_annotations(adata)
+        if adata.is_view:
             adata.obs = adata.obs.copy()  # makes the view an object of its own, so that nothing reaches its parent
     changes: dict[tuple[str, str], Any] = dict.fromkeys(replacing.owned(adata) if replacing else [])
     changes |= {
-        (slot, key): value for entries in all_entries for slot, items in entries.items() for key, value in items.items()
+        (slot, key): writable(value) if slot == "uns" else value
+        for entries in all_entries
+        for slot, items in entries.items()
+        for key, value in items.items()
     }
     before = {(slot, key): getattr(adata, slot).get(key) for slot, key in changes}
     try:

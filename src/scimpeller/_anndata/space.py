@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,13 @@ from anndata import AnnData
 from scipy import sparse
 
 from scimpeller._anndata import keys
+from scimpeller._anndata.on_disk import loaded, with_annotations_loaded
 from scimpeller._graphs.overlap import covers_areas, probe
 
 _SECTION_NAME = re.compile("section|library|slide|slice|puck", re.IGNORECASE)
 _MAX_GROUPS = 1000
+# Where scvi-tools, cell2location and converters from R put the positions.
+_SPATIAL_AS_EMBEDDING = f"X_{keys.SPATIAL}"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,25 @@ class Space:
     coordinates: np.ndarray
     library_key: str | None
     library: np.ndarray
+    graph_keys: keys.GraphKeys  # where a graph on these coordinates is written
+
+
+def could_be_positions(array: Any) -> bool:
+    return len(array.shape) == 2 and array.shape[1] in (2, 3)
+
+
+def usual_key(adata: AnnData, key: str) -> str:
+    """`key`, or if that is the default and absent, the other usual name of positions if that is there."""
+    other = adata.obsm.get(_SPATIAL_AS_EMBEDDING)
+    is_absent = key == keys.SPATIAL and key not in adata.obsm
+    return _SPATIAL_AS_EMBEDDING if is_absent and other is not None and could_be_positions(other) else key
+
+
+def graph_keys(adata: AnnData, key: str) -> keys.GraphKeys:
+    """The graph of an object's usual positions goes where squidpy looks for it."""
+    own = keys.GraphKeys(key)
+    is_usual = key == usual_key(adata, keys.SPATIAL) and own.connectivities not in adata.obsp
+    return keys.GraphKeys(keys.SPATIAL) if is_usual else own
 
 
 def group_codes(adata: AnnData, argument: str, key: str | None) -> np.ndarray:
@@ -45,7 +68,9 @@ def read_coordinates(adata: AnnData, key: str) -> np.ndarray:
     if key not in adata.obsm:
         raise keys.missing_key("spatial_key", key, "obsm", adata.obsm)
     try:
-        coordinates = pd.DataFrame(np.asarray(adata.obsm[key])).astype("Float64").to_numpy(float, na_value=np.nan)
+        coordinates = (
+            pd.DataFrame(np.asarray(loaded(adata.obsm[key]))).astype("Float64").to_numpy(float, na_value=np.nan)
+        )
     except (TypeError, ValueError):
         raise ValueError(f"obsm[{key!r}] must hold numbers: the cells' coordinates.") from None
     if coordinates.shape[1] not in (2, 3):
@@ -60,11 +85,12 @@ def read_coordinates(adata: AnnData, key: str) -> np.ndarray:
 
 def read_space(adata: AnnData, key: str, library_key: str | None, stored: sparse.csr_array | None = None) -> Space:
     """Stops where sections overlap without a `library_key`, unless the `stored` graph keeps them apart."""
+    adata, key = with_annotations_loaded(adata), usual_key(adata, key)
     coordinates = read_coordinates(adata, key)
     library_key = library_key or _declared_library(adata, key)
     if library_key is None:
         _refuse_overlap(adata, coordinates, stored)
-    return Space(key, coordinates, library_key, group_codes(adata, "library_key", library_key))
+    return Space(key, coordinates, library_key, group_codes(adata, "library_key", library_key), graph_keys(adata, key))
 
 
 def _columns(adata: AnnData) -> dict[str, np.ndarray]:
@@ -79,7 +105,7 @@ def _columns(adata: AnnData) -> dict[str, np.ndarray]:
 
 
 def _declared_library(adata: AnnData, key: str) -> str | None:
-    params = adata.uns.get(keys.GraphKeys(key).neighbors, {}).get("params", {})
+    params = adata.uns.get(graph_keys(adata, key).neighbors, {}).get("params", {})
     for declared in (params.get("library_key"), adata.uns.get(keys.SPATIALDATA, {}).get("region_key")):
         if declared is not None and declared in adata.obs and adata.obs[declared].nunique() > 1:
             return declared

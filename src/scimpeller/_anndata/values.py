@@ -1,6 +1,5 @@
 """The one path from an object's values to counts."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -13,6 +12,9 @@ from scipy import sparse
 
 from scimpeller._anndata import keys
 from scimpeller._anndata.containers import read_counts
+from scimpeller._anndata.feature_types import is_gene
+from scimpeller._anndata.on_disk import loaded
+from scimpeller._anndata.probes import Probes
 from scimpeller._matrix.blocks import Block, Counts
 from scimpeller._matrix.operations import measured
 from scimpeller._matrix.panels import MIN_CELLS, MIN_GENES
@@ -23,12 +25,6 @@ from scimpeller._runtime.cluster import replace_each
 
 # Sums of squares of anything larger would leave float32.
 _LARGEST_VALUE = 1e15
-# Feature types that 10x, imaging vendors and converters use for what is not a gene.
-_NOT_A_GENE = re.compile(
-    r"antibod|antigen|crispr|guide|multiplex|hash|custom|peak|atac|control|blank|negative|negpr|false.?code|codeword"
-    r"|spike|^(adt|hto|cmo|ab|prot|protein|protein expression|surface protein)$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -56,6 +52,8 @@ class Values:
     n_missing: np.ndarray  # of each kept gene
     others: np.ndarray  # features that are not genes
     other_values: sparse.csc_array
+    molecules: np.ndarray  # of each kept gene; NaN where the values hold none
+    probes: Probes
 
 
 def check_type(adata: object) -> None:
@@ -75,29 +73,30 @@ def locate(adata: AnnData, layer: str | None, use_raw: bool, scale: str | None =
             raise ValueError("Pass layer or use_raw, not both.")
         if adata.raw is None:
             raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out to use adata.X.")
-        source = Source(adata.raw.X, adata.raw.var, "raw", scale)
+        source = Source(adata.raw.X, loaded(adata.raw.var), "raw", scale)
     elif layer is None:
-        source = Source(adata.X, adata.var, "X", scale)
+        source = Source(adata.X, loaded(adata.var), "X", scale)
     elif layer not in adata.layers:
         raise keys.missing_key("layer", layer, "layers", adata.layers)
     elif _is_imputed(adata, layer):
         raise ValueError(f"layers[{layer!r}] is already imputed. Pass the layer with the observed counts.")
     else:
-        source = Source(adata.layers[layer], adata.var, f"layers[{layer!r}]", scale)
+        source = Source(adata.layers[layer], loaded(adata.var), f"layers[{layer!r}]", scale)
     if source.matrix is None or 0 in source.matrix.shape:
-        raise ValueError(f"adata.{source.name} is empty. Pass an object with counts, or name their layer.")
+        raise ValueError(f"adata.{source.name} is empty. {_where_else(adata, source)}")
     return source
 
 
 def read_values(adata: AnnData, source: Source, keep_reads: bool = False) -> Values:
     """With `keep_reads`, for work that splits no molecules, reads are not turned into molecules."""
-    is_gene, counts = _is_gene(source.var), read_counts(source.matrix)
-    others, other_values = np.flatnonzero(~is_gene), sparse.csc_array((counts.n_cells, 0), dtype=np.float32)
+    modelled, counts = is_gene(source.var), read_counts(source.matrix)
+    probes = Probes.of(counts)
+    others, other_values = np.flatnonzero(~modelled), sparse.csc_array((counts.n_cells, 0), dtype=np.float32)
     if len(others):
         (other_values,) = counts.by_genes(lambda columns, genes: measured(columns), [others])
         if np.isinf(other_values.data).any():
             raise ValueError(f"adata.{source.name} holds infinite values in features that are not genes.")
-        counts = _subset(counts, np.ones(counts.n_cells, dtype=bool), is_gene)
+        counts = _subset(counts, np.ones(counts.n_cells, dtype=bool), modelled)
 
     n_detected, n_fractions, gene_detected, flags = zip(*counts.by_cells(_check_block))
     negative, infinite, any_nan = np.any(flags, axis=0)
@@ -118,16 +117,17 @@ def read_values(adata: AnnData, source: Source, keep_reads: bool = False) -> Val
     counts = _subset(counts, has_cell, has_gene)
     whole_cells = np.concatenate(n_fractions)[has_cell] == 0
     try:
-        scale, step = recover_counts(counts, whole_cells, source.stated_scale, _hinted_log(adata, source), keep_reads)
+        scale, step = recover_counts(counts, whole_cells, source.stated_scale, hinted_log(adata, source), keep_reads)
     except ValueError as error:
         raise ValueError(f"Cannot use adata.{source.name}. {error} {_where_else(adata, source)}") from None
-    total, n_stored, n_missing = zip(*counts.by_cells(_totals))
-    cells, genes = np.flatnonzero(has_cell), np.flatnonzero(is_gene)[has_gene]
+    total, n_stored, n_missing, molecules = zip(*counts.by_cells(_totals))
+    cells, genes = np.flatnonzero(has_cell), np.flatnonzero(modelled)[has_gene]
     sums = np.concatenate(total), np.concatenate(n_stored), np.sum(n_missing, axis=0)
-    return Values(source, counts, cells, genes, scale, step, *sums, others, other_values)
+    gene_molecules = np.full(len(genes), np.nan) if scale.kind == "continuous" else np.sum(molecules, axis=0)
+    return Values(source, counts, cells, genes, scale, step, *sums, others, other_values, gene_molecules, probes)
 
 
-def _hinted_log(adata: AnnData, source: Source) -> Transform | None:
+def hinted_log(adata: AnnData, source: Source) -> Transform | None:
     """What scanpy noted about X. It says nothing of a layer or of raw."""
     hint = adata.uns.get(keys.LOG1P)
     return None if hint is None or source.name != "X" else Transform((float(np.log(hint.get("base") or np.e)),))
@@ -141,10 +141,12 @@ def _check_block(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.
     return np.bincount(known.indices, minlength=n_cells), n_fractions, np.diff(known.indptr).astype(np.int64), flags
 
 
-def _totals(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _totals(block: sparse.csc_array, cells: slice) -> tuple[np.ndarray, ...]:
+    """Each cell's molecules and stored entries, and each gene's unmeasured cells and molecules."""
     known, n_cells = measured(block), block.shape[0]
     n_missing = np.diff(block.indptr - known.indptr).astype(np.int64)
-    return np.bincount(known.indices, known.data, n_cells), np.bincount(block.indices, minlength=n_cells), n_missing
+    total, n_stored = np.bincount(known.indices, known.data, n_cells), np.bincount(block.indices, minlength=n_cells)
+    return total, n_stored, n_missing, known.sum(0).astype(float)
 
 
 def _subset(counts: Counts, cells: np.ndarray, genes: np.ndarray) -> Counts:
@@ -162,31 +164,29 @@ def _cut(block: Block, cells: np.ndarray, genes: np.ndarray) -> Block:
     return block.columns(genes) if cells.all() else Block.of(block.columns(genes).matrix()[cells])
 
 
-def _is_gene(var: pd.DataFrame) -> np.ndarray:
-    """All but antibodies, controls and the like, unless there is nothing else. Biotypes are genes."""
-    if keys.FEATURE_TYPES not in var:
-        return np.ones(len(var), dtype=bool)
-    is_gene = np.array([not _NOT_A_GENE.search(str(kind)) for kind in var[keys.FEATURE_TYPES]])
-    return is_gene if is_gene.any() else ~is_gene
-
-
 def _is_imputed(adata: AnnData, layer: str) -> bool:
     return keys.is_result(adata, layer) or keys.is_result(adata, layer.removesuffix("_sd"))
 
 
-def _where_else(adata: AnnData, source: Source) -> str:
-    """Advice that names the places whose first cells hold usable values."""
+def other_sources(adata: AnnData, source: Source) -> dict[str, Source]:
+    """The other places that may hold observed values, by the argument that names each."""
+    var = loaded(adata.var)
     places = {
-        f"layer={name!r}": (f"layers[{name!r}]", matrix)
+        f"layer={name!r}": Source(matrix, var, f"layers[{name!r}]")
         for name, matrix in adata.layers.items()
         if name and not _is_imputed(adata, name)
     }
-    places["layer=None"] = "X", adata.X
+    places["layer=None"] = Source(adata.X, var, "X")
     if adata.raw is not None:
-        places["use_raw=True"] = "raw", adata.raw.X
+        places["use_raw=True"] = Source(adata.raw.X, loaded(adata.raw.var), "raw")
+    return {name: place for name, place in places.items() if place.name != source.name and place.matrix is not None}
+
+
+def _where_else(adata: AnnData, source: Source) -> str:
+    """Advice that names the places whose first cells hold usable values."""
     usable = []
-    for argument, (name, matrix) in places.items():
-        if name != source.name and matrix is not None:
-            detected, _, _, (negative, infinite, *_) = next(read_counts(matrix[:200]).by_cells(_check_block))
+    for argument, place in other_sources(adata, source).items():
+        if 0 not in place.matrix.shape:
+            detected, _, _, (negative, infinite, *_) = next(read_counts(place.matrix[:200]).by_cells(_check_block))
             usable += [argument] if detected.any() and not negative and not infinite else []
     return f"Try {' or '.join(usable)}." if usable else "Pass raw or log-normalised counts."

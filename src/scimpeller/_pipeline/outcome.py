@@ -28,4 +28,5 @@ class Outcome:
     scores: Scores | None = None
     clustering: Clustering | None = None
     seen_before: bool = False  # the model was fitted to these cells, held-out molecules included
+    times_deeper: float | None = None  # the depth at which the raw counts would score as well
     notes: dict[str, Any] = field(default_factory=dict)

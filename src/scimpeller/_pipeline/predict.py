@@ -8,6 +8,7 @@ from scipy import sparse
 
 from scimpeller._features.feature_map import project_all
 from scimpeller._features.sample import Cells
+from scimpeller._gene_model.equivalent_depth import times_deeper
 from scimpeller._gene_model.expression import Expression, normalise
 from scimpeller._gene_model.refinement.rings import interleave, spatial_rings
 from scimpeller._gene_model.scoring import Scores, score
@@ -40,7 +41,8 @@ def predict(
         "n_directions": embedding.shape[1] if coefficients.any() else 0,
     }
     distances = graph_across_batches(embedding, cells, model.feature_map.gene_graph, distances)
-    return Outcome(expression, embedding, {}, distances, niche, shares.varies, scores, notes=notes)
+    deeper = times_deeper(data, seed, shares.molecules, scores)
+    return Outcome(expression, embedding, {}, distances, niche, shares.varies, scores, times_deeper=deeper, notes=notes)
 
 
 def predict_expression(

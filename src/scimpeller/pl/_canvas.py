@@ -1,5 +1,7 @@
 """What the plots share: axes, positions, colours and many points."""
 
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -7,12 +9,19 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.text import Text
 
 from scimpeller._anndata import keys
+from scimpeller._anndata.on_disk import loaded
+from scimpeller._files.atomic import replacing
 
 BLUE, GREY, RED = "#1f77b4", "#b0b0b0", "#d62728"
+Save = str | PathLike[str] | None
 _MAX_POINTS = 40_000
+_SAVED_DPI = 150
+# A cell stands out at so many times the mean. At most so many are drawn again on top, sharing this area in points.
+_STANDS_OUT, _MOST_ON_TOP, _AREA_ON_TOP = 5, 3000, 1500
 
 
 def grid(n_rows: int, n_columns: int, size: tuple[float, float], ax: Any = None) -> np.ndarray:
@@ -25,13 +34,24 @@ def grid(n_rows: int, n_columns: int, size: tuple[float, float], ax: Any = None)
     return np.asarray(ax, dtype=object).reshape(n_rows, n_columns)
 
 
-def finish(axes: Any, show: bool | None) -> Any:
-    """Show the figure, or return its axes. Names are drawn as they are, never as mathtext."""
+def check_save(save: Any) -> Path:
+    formats = FigureCanvasBase.get_supported_filetypes()
+    if not isinstance(save, str | PathLike) or Path(save).suffix[1:].lower() not in formats:
+        raise ValueError(f"A picture is saved to a path that ends in .png, .pdf, .svg or the like, not to '{save}'.")
+    return Path(save).expanduser()
+
+
+def finish(axes: Any, show: bool | None, save: Save = None) -> Any:
+    """Save the figure if asked, and show it or return its axes. Names are drawn as they are, never as mathtext."""
     import scanpy as sc
 
-    for ax in axes.values() if isinstance(axes, dict) else np.ravel(axes):
+    panels = list(axes.values() if isinstance(axes, dict) else np.ravel(axes))
+    for ax in panels:
         for text in ax.findobj(Text):
             text.set_parse_math(False)
+    if save is not None:
+        with replacing(check_save(save)) as temporary:
+            panels[0].figure.figure.savefig(temporary, dpi=_SAVED_DPI, bbox_inches="tight")
     if not (sc.settings.autoshow if show is None else show):
         return axes
     plt.show()
@@ -42,7 +62,7 @@ def positions(adata: AnnData, basis: str | None, fallbacks: tuple[str, ...]) -> 
     """The first two columns of `obsm[basis]` or `obsm["X_" + basis]`, and that key."""
     for key in fallbacks if basis is None else (basis, f"X_{basis}"):
         if key in adata.obsm:
-            return np.asarray(adata.obsm[key], dtype=float)[:, :2], key
+            return np.asarray(loaded(adata.obsm[key]), dtype=float)[:, :2], key
     raise keys.missing_key("basis", basis or fallbacks[0], "obsm", adata.obsm)
 
 
@@ -50,8 +70,8 @@ def groups_and_colours(adata: AnnData, argument: str, key: str) -> tuple[pd.Cate
     """A column's groups, with the colours that scanpy gave them or would give them."""
     if key not in adata.obs:
         raise keys.missing_key(argument, key, "obs", adata.obs.columns)
-    groups = pd.Categorical(adata.obs[key])
-    stored = list(adata.uns.get(f"{key}_colors", []))
+    groups = pd.Categorical(loaded(adata.obs)[key])
+    stored = list(loaded(adata.uns.get(f"{key}_colors", [])))
     return groups, stored if len(stored) == len(groups.categories) else palette(len(groups.categories))
 
 
@@ -94,6 +114,22 @@ def draw_values(ax: Axes, xy: np.ndarray, values: np.ndarray, size: float | None
     number, x, y = np.histogram2d(xy[:, 0], xy[:, 1], bins)
     mean = np.histogram2d(xy[:, 0], xy[:, 1], (x, y), weights=values)[0] / np.where(number > 0, number, np.nan)
     return ax.imshow(mean.T, origin="lower", extent=(x[0], x[-1], y[0], y[-1]), aspect="auto", **colours)
+
+
+def observed_top(values: np.ndarray) -> float:
+    """The top of a colour scale that tells nearly all of a gene's positive cells apart, however few they are."""
+    positive = values[values > 0]
+    return float(np.quantile(positive, 0.98, method="higher")) if len(positive) else 0.0
+
+
+def draw_on_top(ax: Axes, xy: np.ndarray, values: np.ndarray, size: float | None, **colours: Any) -> None:
+    """The few cells that stand out, once more, since their neighbours' points or a pixel's mean would hide them."""
+    known = np.flatnonzero(np.isfinite(xy).all(1) & np.isfinite(values))
+    high = known[values[known] > _STANDS_OUT * values[known].mean()] if len(known) else known
+    high = high[np.argsort(values[high], kind="stable")][-_MOST_ON_TOP:]
+    if len(high):
+        area = size or max(point_size(ax, len(known)), min(_AREA_ON_TOP / len(high), 8))
+        ax.scatter(xy[high, 0], xy[high, 1], c=values[high], s=area, linewidths=0, rasterized=True, **colours)
 
 
 def at_most(n_items: int, limit: int) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from scimpeller._anndata.stored import observed_and_imputed
-from scimpeller.pl._canvas import finish, groups_and_colours
+from scimpeller._anndata.stored import gene_names, observed_and_imputed
+from scimpeller.pl._canvas import Save, finish, groups_and_colours
 
 
 def dotplot(
@@ -15,9 +15,11 @@ def dotplot(
     *,
     genes: str | Sequence[str] | Mapping[str, Sequence[str]],
     groupby: str,
+    gene_symbols: str | None = None,
     key: str = "imputed",
     ax: Any = None,
     show: bool | None = None,
+    save: Save = None,
     **options: Any,
 ) -> Any:
     """Draw :func:`scanpy.pl.dotplot` with the share of cells from the observed values and the colour from the imputed.
@@ -28,8 +30,12 @@ def dotplot(
     ----------
     genes
         Names, or groups of names under a label each.
+    gene_symbols
+        A column of ``var``, such as one of symbols, by which genes are named instead of ``var_names``.
     options
         Passed to scanpy.
+    save
+        A path to save the picture to, such as ``"figure.png"`` or ``"figure.pdf"``.
 
     Examples
     --------
@@ -48,7 +54,7 @@ def dotplot(
         else list(genes)
     )
     names = list(dict.fromkeys(listed))
-    observed, imputed = observed_and_imputed(adata, names, key)
+    observed, imputed = observed_and_imputed(adata, gene_names(adata, names, gene_symbols), key)
     groups = groups_and_colours(adata, "groupby", groupby)[0].remove_unused_categories()
     groups = groups.rename_categories(groups.categories.astype(str))
     detected = (
@@ -61,4 +67,4 @@ def dotplot(
     )
     options = {"colorbar_title": "Mean imputed\nexpression", "size_title": "Cells with a\ncount (%)"} | options
     axes = sc.pl.dotplot(table, genes, groupby, dot_size_df=detected[listed].fillna(0), ax=ax, show=False, **options)
-    return finish(axes, show)
+    return finish(axes, show, save)

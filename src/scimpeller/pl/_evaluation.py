@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scimpeller.pl._canvas import finish, grid, palette, plain_frame
+from scimpeller.pl._canvas import Save, finish, grid, palette, plain_frame
 
 _LOWER_IS_BETTER = ("false_", "l1", "median_l1", "max_l1", "rmse", "davies_bouldin", "cpu_seconds")
 
 
 def evaluation(
-    table: pd.DataFrame, *, metrics: Sequence[str] | None = None, ax: Any = None, show: bool | None = None
+    table: pd.DataFrame,
+    *,
+    metrics: Sequence[str] | None = None,
+    ax: Any = None,
+    show: bool | None = None,
+    save: Save = None,
 ) -> Any:
     """Draw a table from :func:`scimpeller.tl.evaluate`: a panel for each metric, with the mean and each repeat.
 
@@ -22,6 +27,8 @@ def evaluation(
         By default all in the table.
     ax
         One axes for each metric.
+    save
+        A path to save the picture to, such as ``"figure.png"`` or ``"figure.pdf"``.
 
     Examples
     --------
@@ -56,4 +63,4 @@ def evaluation(
         plain_frame(panel)
     for unused in axes[len(metrics) :]:
         unused.remove()
-    return finish(axes[: len(metrics)], show)
+    return finish(axes[: len(metrics)], show, save)

@@ -10,12 +10,25 @@ from matplotlib.lines import Line2D
 
 from scimpeller._anndata import keys
 from scimpeller._anndata.containers import checked
+from scimpeller._anndata.graphs import find_positions, spatial_graph_keys
+from scimpeller._anndata.on_disk import loaded, with_annotations_loaded
 from scimpeller._anndata.space import group_codes
 from scimpeller._anndata.stored import read_record
 from scimpeller._graphs.adjacency import unweighted
 from scimpeller._graphs.walks import walker
 from scimpeller._runtime.checks import as_seed, check_choice, check_integer
-from scimpeller.pl._canvas import GREY, at_most, bare, finish, grid, groups_and_colours, palette, point_size, positions
+from scimpeller.pl._canvas import (
+    GREY,
+    Save,
+    at_most,
+    bare,
+    finish,
+    grid,
+    groups_and_colours,
+    palette,
+    point_size,
+    positions,
+)
 
 _MAX_CELLS, _MAX_EDGES = 30_000, 30_000
 
@@ -31,6 +44,7 @@ def paths(
     rng: int | np.random.Generator | None = 0,
     ax: Any = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Any:
     """Draw walks from one cell over its tissue, as in Figure 1C of Impeller's paper.
 
@@ -42,6 +56,8 @@ def paths(
         Its name or its position.
     graph
         ``"spatial"``, drawn close up, or ``"gene"``, whose walks jump to like cells anywhere.
+    save
+        A path to save the picture to, such as ``"figure.png"`` or ``"figure.pdf"``.
 
     Examples
     --------
@@ -54,9 +70,13 @@ def paths(
     check_choice("graph", graph, ("spatial", "gene"))
     check_integer("n_paths", n_paths)
     check_integer("path_length", path_length, 2)
+    adata = with_annotations_loaded(adata)
     params = read_record(adata, key)["params"] if keys.is_result(adata, key) else {}
-    spatial_key, which = params.get("spatial_key") or keys.SPATIAL, int(graph == "gene")
-    stored = keys.GENE_GRAPH.distances if which else keys.GraphKeys(spatial_key).connectivities
+    spatial_key, which = (
+        params.get("spatial_key") or find_positions(adata, keys.SPATIAL) or keys.SPATIAL,
+        int(graph == "gene"),
+    )
+    stored = keys.GENE_GRAPH.distances if which else spatial_graph_keys(adata, spatial_key).connectivities
     if stored not in adata.obsp:
         raise KeyError(f"obsp[{stored!r}] is missing. Run si.pp.{graph}_graph or si.tl.impute first.")
     found = np.flatnonzero((adata.obs_names if isinstance(cell, str) else np.arange(adata.n_obs)) == cell)
@@ -82,7 +102,7 @@ def paths(
     panel.scatter(*xy[found].T, color="black", marker="*", s=220, zorder=5)
     panel.set_title(f"Walks on the {graph} graph from {adata.obs_names[found[0]]}", fontsize=10)
     bare(panel, basis == spatial_key)
-    return finish(panel, show)
+    return finish(panel, show, save)
 
 
 def cell_graph(
@@ -93,6 +113,7 @@ def cell_graph(
     key: str = "imputed",
     ax: Any = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Any:
     """Draw scGAEGAT's cell graph, with edges as strong as their attention, in the colour of their cluster.
 
@@ -105,6 +126,8 @@ def cell_graph(
         The positions in ``obsm``: by default the UMAP, or else the embedding's first two axes.
     groupby
         A column of ``obs`` to colour by instead of the clusters.
+    save
+        A path to save the picture to, such as ``"figure.png"`` or ``"figure.pdf"``.
 
     Examples
     --------
@@ -119,7 +142,7 @@ def cell_graph(
         raise KeyError(f"obsp[{names.attention!r}] is missing. Run si.tl.impute_gaegat first.")
     xy = positions(adata, basis, ("X_umap", names.embedding))[0]
     groups, colours = groups_and_colours(adata, "groupby", groupby or names.cluster)
-    table, edges = to_rgba_array([*colours, GREY]), adata.obsp[names.attention].tocoo()
+    table, edges = to_rgba_array([*colours, GREY]), loaded(adata.obsp[names.attention]).tocoo()
     drawn = at_most(edges.nnz, _MAX_EDGES)
     first, second, weight = edges.row[drawn], edges.col[drawn], edges.data[drawn]
     strength = np.clip(weight / np.quantile(weight, 0.98), 0, 1)
@@ -150,4 +173,4 @@ def cell_graph(
     )
     panel.set_title("Cell graph, weighted by attention")
     bare(panel, tissue=False)
-    return finish(panel, show)
+    return finish(panel, show, save)

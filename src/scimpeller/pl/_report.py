@@ -1,5 +1,6 @@
 """One page on whether to believe a run."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,29 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from scimpeller._anndata import keys
-from scimpeller._anndata.stored import read_record
-from scimpeller.pl._canvas import BLUE, GREY, at_most, finish, grid, groups_and_colours, plain_frame
+from scimpeller._anndata.on_disk import with_annotations_loaded
+from scimpeller._anndata.stored import read_record, supported_genes
+from scimpeller._anndata.verdict import bits_sentence, depth_sentence, genes_sentence, next_step, space_sentence
+from scimpeller.pl._canvas import BLUE, GREY, Save, at_most, finish, grid, groups_and_colours, plain_frame
 
 _GAIN = "Gain (bits per held-out molecule)"
+_KINDS = {"well supported": BLUE, "weak support": "#ff9f40", "left flat": GREY}
 
 
 def report(
-    adata: AnnData, *, groupby: str | None = None, key: str = "imputed", ax: Any = None, show: bool | None = None
+    adata: AnnData,
+    *,
+    groupby: str | None = None,
+    key: str = "imputed",
+    ax: Any = None,
+    show: bool | None = None,
+    save: Save = None,
 ) -> Any:
-    """Draw the evidence: held-out gain by expression and by group, the genes left flat, and the loss curve.
+    """Draw what a run was worth, and the evidence for it.
+
+    The heading says how many times deeper one would have had to sequence to do as well, how many genes are well
+    supported, and what to do next. The panels show the held-out gain by expression and by group, the genes by their
+    support, and the loss curve.
 
     Reads the result under ``key``. Writes nothing.
 
@@ -28,6 +42,8 @@ def report(
         A column of ``obs``. By default cells are grouped by their depth.
     ax
         Four axes to draw on.
+    save
+        A path to save the picture to, such as ``"figure.png"`` or ``"figure.pdf"``.
 
     Examples
     --------
@@ -42,6 +58,7 @@ def report(
         raise ValueError(
             f"The result under {key!r} has no held-out molecule scores. Run it with objective='molecules'."
         )
+    adata = with_annotations_loaded(adata)
     held = adata.obs[names.held_out].to_numpy()
     if groupby is None:
         groups = pd.qcut(held, 5, duplicates="drop") if np.ptp(held) else pd.cut(held, 1)
@@ -53,32 +70,48 @@ def report(
         groups, colours = groups_and_colours(adata, "groupby", groupby)
     axes, genes = grid(2, 2, (5, 3.6), ax), adata.var[adata.var[names.held_out] > 0]
     level, signal = genes[names.held_out].to_numpy(), genes[names.signal].to_numpy(bool)
-    _gain_by_gene(axes[0, 0], level, genes[names.gain].to_numpy(), signal)
+    supported = supported_genes(genes, key)
+    kind, n_supported = np.select([supported, signal], [0, 1], 2), record["scores"].get("n_supported", supported.sum())
+    _gain_by_gene(axes[0, 0], level, genes[names.gain].to_numpy(), kind)
     _gain_by_group(axes[0, 1], groups, colours, adata.obs[names.gain].to_numpy(), held)
     axes[0, 1].set(title=f"Gain by {groupby or 'depth'}", ylabel="" if groupby else "Held-out molecules of the cell")
-    _flat_genes(axes[1, 0], level, signal, record["scores"])
+    _genes_by_support(axes[1, 0], level, kind)
     _loss(axes[1, 1], record["loss"])
     for panel in axes.flat:
         plain_frame(panel)
     for panel in axes[:, 0]:  # the default labels of a log axis are mathtext, which is turned off
         panel.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
     if ax is None:
-        scores = record["scores"]
-        caveat = " (optimistic)" if scores["optimistic"] else ""
-        axes[0, 0].figure.suptitle(
-            f"{scores['bits']:.3f} bits gained per held-out molecule{caveat}; raw counts: {scores['raw_bits']:.3f}"
-        )
-    return finish(axes, show)
+        _headline(axes[0, 0].figure, record, n_supported)
+    return finish(axes, show, save)
+
+
+def _headline(figure: Any, record: dict[str, Any], n_supported: int) -> None:
+    lines = [
+        depth_sentence(record),
+        genes_sentence(record["scores"], n_supported),
+        f"{bits_sentence(record)} {space_sentence(record)}",
+        next_step(record["scores"], n_supported),
+    ]
+    text = "\n".join(fill(line, 115) for line in lines)
+    figure.suptitle(text, x=0.01, ha="left", fontsize=11, linespacing=1.5, parse_math=False)
+    figure.set_figheight(figure.get_figheight() + 0.8)
 
 
 def _bins(level: np.ndarray) -> np.ndarray:
     return np.geomspace(level.min(initial=1) * 0.99, level.max(initial=1) * 1.01, 21)
 
 
-def _gain_by_gene(ax: Axes, level: np.ndarray, gain: np.ndarray, signal: np.ndarray) -> None:
+def _gain_by_gene(ax: Axes, level: np.ndarray, gain: np.ndarray, kind: np.ndarray) -> None:
     shown = at_most(len(level), 20_000)
     ax.scatter(
-        level[shown], gain[shown], c=np.where(signal[shown], BLUE, GREY), s=6, alpha=0.5, linewidths=0, rasterized=True
+        level[shown],
+        gain[shown],
+        c=np.take(list(_KINDS.values()), kind[shown]),
+        s=6,
+        alpha=0.5,
+        linewidths=0,
+        rasterized=True,
     )
     weight, edges = np.histogram(level, _bins(level), weights=level)
     mean = np.histogram(level, edges, weights=level * gain)[0][weight > 0] / weight[weight > 0]
@@ -106,16 +139,10 @@ def _gain_by_group(ax: Axes, groups: pd.Categorical, colours: list[str], gain: n
     ax.set_xlabel(_GAIN)
 
 
-def _flat_genes(ax: Axes, level: np.ndarray, signal: np.ndarray, scores: dict[str, Any]) -> None:
-    ax.hist(
-        [level[signal], level[~signal]],
-        _bins(level).tolist(),
-        stacked=True,
-        color=[BLUE, GREY],
-        label=["with signal", "left flat"],
-    )
-    title = f"{scores['n_flat']:,} of {scores['n_genes']:,} genes left flat"
-    ax.set(xscale="log", xlabel="Held-out molecules of the gene", ylabel="Genes", title=title)
+def _genes_by_support(ax: Axes, level: np.ndarray, kind: np.ndarray) -> None:
+    parts = [level[kind == number] for number in range(len(_KINDS))]
+    ax.hist(parts, _bins(level).tolist(), stacked=True, color=list(_KINDS.values()), label=list(_KINDS))
+    ax.set(xscale="log", xlabel="Held-out molecules of the gene", ylabel="Genes", title="Genes by support")
     ax.legend(frameon=False)
 
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from scimpeller._anndata import keys
 from scimpeller._anndata.layers import check_memory
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._anndata.reading import read
 from scimpeller._anndata.values import locate
 from scimpeller._evaluation.baselines import BASELINES
@@ -87,6 +88,7 @@ def evaluate(
     'impeller'
     """
     source, seed = locate(adata, layer, use_raw, scale), as_seed(rng)
+    adata = with_annotations_loaded(adata)
     check_choice("protocol", protocol, _HELD_OUT)
     check_integer("repeats", repeats)
     if held_out is not None:

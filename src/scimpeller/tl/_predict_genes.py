@@ -13,6 +13,7 @@ from scimpeller._anndata import keys
 from scimpeller._anndata.containers import annotations_of
 from scimpeller._anndata.gene_names import match_genes, wanted_genes
 from scimpeller._anndata.layers import check_memory, fits_in_memory
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._anndata.predicted import add_labels, log_prediction, predicted_matrix, prediction_record
 from scimpeller._anndata.reading import Reading, read
 from scimpeller._anndata.results import for_all_cells
@@ -104,8 +105,9 @@ def predict_genes(
     ((400, 150), 60)
     """
     ours = locate(adata, layer, use_raw, scale)
-    with _about_the_reference():
+    with about_the_reference():
         theirs = locate(reference, reference_layer, reference_use_raw, reference_scale)
+    adata, reference = with_annotations_loaded(adata), with_annotations_loaded(reference)
     seed, where = as_seed(rng), resolve_device(device)
     on_panel = match_genes(ours.var, theirs.var, var_key, reference_var_key, LEAST_SHARED)
     wanted, labels = wanted_genes(theirs.var, reference_var_key, genes), _labels(reference, labels_key)
@@ -115,7 +117,7 @@ def predict_genes(
 
     with session(n_jobs, progress), torch_session(seed):
         panel_reading = read(adata, ours, spatial_key, library_key, batch_key, GeneGraph())
-        with _about_the_reference():
+        with about_the_reference():
             reference_reading = read(reference, theirs, batch_key=reference_batch_key)
         values, detected = panel_reading.values, reference_reading.values.genes
         pairs = _detected_pairs(values.genes, detected, on_panel)
@@ -159,7 +161,7 @@ def _predict(
 
 
 @contextmanager
-def _about_the_reference() -> Iterator[None]:
+def about_the_reference() -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError) as error:

@@ -147,7 +147,12 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
         "rng": seed,
     }
     record = make_record(
-        method.name, options.objective, method.params | used | {"device": str(device), "lazy": lazy}, reading, outcome
+        method.name,
+        options.objective,
+        method.params | used | {"device": str(device), "lazy": lazy},
+        reading,
+        outcome,
+        adata.obs_names,
     )
     entries = [
         {"layers": dict(zip((names.main, names.sd), layers)), "uns": {names.main: record}},
