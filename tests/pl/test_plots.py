@@ -155,7 +155,7 @@ def test_gene_symbols_and_save(imputed, tmp_path):
 def test_the_report_leads_with_the_verdict(imputed):
     heading = si.pl.report(imputed, show=False)[0, 0].figure.get_suptitle()
     assert "times deeper" in heading.splitlines()[0]
-    assert f"{imputed.var['imputed_supported'].sum()} well supported" in heading
+    assert f"{imputed.var['imputed_supported'].sum()} genes are well supported" in heading
 
 
 def test_a_result_of_the_first_release_is_drawn():

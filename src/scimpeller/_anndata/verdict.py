@@ -28,10 +28,11 @@ def depth_sentence(record: dict[str, Any]) -> str:
     if times is None:
         return f"How much deeper sequencing would do as well was not measured{_why_not(record)}{caveat}."
     if times < _WORTHWHILE:
-        return "Imputation did no better than the raw counts."
+        return "Imputation did little or no better than the raw counts."
     if np.isinf(times):
         return f"Imputation did as well as sequencing more than {MOST_TIMES_DEEPER:.0f} times deeper{caveat}."
-    return f"Imputation did as well as sequencing about {times:.2g} times deeper{caveat}."
+    rounded = f"{times:.2g}" if times < 3 else f"{times:.0f}"  # more digits would claim more than is known
+    return f"Imputation did as well as sequencing about {rounded} times deeper{caveat}."
 
 
 def _why_not(record: dict[str, Any]) -> str:
@@ -52,8 +53,8 @@ def bits_sentence(record: dict[str, Any]) -> str:
 def genes_sentence(scores: dict[str, Any], n_supported: int) -> str:
     n_weak = scores["n_genes"] - scores["n_flat"] - n_supported
     return (
-        f"Genes: {n_supported:,} well supported, {n_weak:,} with weak support, and {scores['n_flat']:,} of "
-        f"{scores['n_genes']:,} left flat because they show only noise."
+        f"{n_supported:,} genes are well supported, {n_weak:,} have weak support, and {scores['n_flat']:,} of "
+        f"{scores['n_genes']:,} were left flat."
     )
 
 

@@ -21,7 +21,7 @@ Save = str | PathLike[str] | None
 _MAX_POINTS = 40_000
 _SAVED_DPI = 150
 # A cell stands out at so many times the mean. At most so many are drawn again on top, sharing this area in points.
-_STANDS_OUT, _MOST_ON_TOP, _AREA_ON_TOP = 5, 3000, 1500
+_STANDS_OUT, _MOST_ON_TOP, _AREA_ON_TOP, _LARGEST_ON_TOP = 5, 3000, 1500, 16
 
 
 def grid(n_rows: int, n_columns: int, size: tuple[float, float], ax: Any = None) -> np.ndarray:
@@ -119,7 +119,7 @@ def draw_values(ax: Axes, xy: np.ndarray, values: np.ndarray, size: float | None
 def observed_top(values: np.ndarray) -> float:
     """The top of a colour scale that tells nearly all of a gene's positive cells apart, however few they are."""
     positive = values[values > 0]
-    return float(np.quantile(positive, 0.98, method="higher")) if len(positive) else 0.0
+    return float(np.quantile(positive, 0.995, method="higher")) if len(positive) else 0.0
 
 
 def draw_on_top(ax: Axes, xy: np.ndarray, values: np.ndarray, size: float | None, **colours: Any) -> None:
@@ -128,7 +128,7 @@ def draw_on_top(ax: Axes, xy: np.ndarray, values: np.ndarray, size: float | None
     high = known[values[known] > _STANDS_OUT * values[known].mean()] if len(known) else known
     high = high[np.argsort(values[high], kind="stable")][-_MOST_ON_TOP:]
     if len(high):
-        area = size or max(point_size(ax, len(known)), min(_AREA_ON_TOP / len(high), 8))
+        area = size or max(point_size(ax, len(known)), min(_AREA_ON_TOP / len(high), _LARGEST_ON_TOP))
         ax.scatter(xy[high, 0], xy[high, 1], c=values[high], s=area, linewidths=0, rasterized=True, **colours)
 
 

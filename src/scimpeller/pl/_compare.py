@@ -67,10 +67,8 @@ def compare(
     >>> si.pl.compare(adata, genes=["gene0", "gene20", "gene30"], show=False).shape
     (2, 3)
     """
-    labels, params = (
-        [genes] if isinstance(genes, str) else list(dict.fromkeys(genes)),
-        read_record(adata, key)["params"],
-    )
+    labels = [genes] if isinstance(genes, str) else list(dict.fromkeys(genes))
+    params = read_record(adata, key)["params"]
     adata = with_annotations_loaded(adata)
     names = gene_names(adata, labels, gene_symbols)
     spatial_key = params.get("spatial_key") or usual_key(adata, keys.SPATIAL)

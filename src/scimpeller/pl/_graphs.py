@@ -72,10 +72,8 @@ def paths(
     check_integer("path_length", path_length, 2)
     adata = with_annotations_loaded(adata)
     params = read_record(adata, key)["params"] if keys.is_result(adata, key) else {}
-    spatial_key, which = (
-        params.get("spatial_key") or find_positions(adata, keys.SPATIAL) or keys.SPATIAL,
-        int(graph == "gene"),
-    )
+    spatial_key = params.get("spatial_key") or find_positions(adata, keys.SPATIAL) or keys.SPATIAL
+    which = int(graph == "gene")
     stored = keys.GENE_GRAPH.distances if which else spatial_graph_keys(adata, spatial_key).connectivities
     if stored not in adata.obsp:
         raise KeyError(f"obsp[{stored!r}] is missing. Run si.pp.{graph}_graph or si.tl.impute first.")

@@ -61,10 +61,7 @@ def report(
     adata = with_annotations_loaded(adata)
     held = adata.obs[names.held_out].to_numpy()
     if groupby is None:
-        groups = pd.qcut(held, 5, duplicates="drop") if np.ptp(held) else pd.cut(held, 1)
-        groups = groups.rename_categories(
-            [f"{max(part.left, 0):.4g} to {part.right:.4g}" for part in groups.categories]
-        )
+        groups = _fifths(held)
         colours = [BLUE] * len(groups.categories)
     else:
         groups, colours = groups_and_colours(adata, "groupby", groupby)
@@ -89,13 +86,22 @@ def report(
 def _headline(figure: Any, record: dict[str, Any], n_supported: int) -> None:
     lines = [
         depth_sentence(record),
+        bits_sentence(record),
         genes_sentence(record["scores"], n_supported),
-        f"{bits_sentence(record)} {space_sentence(record)}",
+        space_sentence(record),
         next_step(record["scores"], n_supported),
     ]
-    text = "\n".join(fill(line, 115) for line in lines)
+    text = "\n".join(fill(line, 120) for line in lines)
     figure.suptitle(text, x=0.01, ha="left", fontsize=11, linespacing=1.5, parse_math=False)
-    figure.set_figheight(figure.get_figheight() + 0.8)
+    figure.set_figheight(figure.get_figheight() + 1)
+
+
+def _fifths(held: np.ndarray) -> pd.Categorical:
+    """The cells in up to five groups by their held-out molecules, each named by its range."""
+    groups = pd.qcut(held, 5, duplicates="drop") if np.ptp(held) else pd.cut(held, 1)
+    groups = groups.remove_unused_categories()
+    parts = [held[groups == group] for group in groups.categories]
+    return groups.rename_categories([f"{part.min():,.6g} to {part.max():,.6g}" for part in parts])
 
 
 def _bins(level: np.ndarray) -> np.ndarray:
