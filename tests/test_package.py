@@ -24,6 +24,7 @@ LAYERS = [
     "_evaluation",
     "_pipeline",
     "_reference",
+    "_spillover",
     "_gene_model",
     "_encoders",
     "_features",

@@ -96,3 +96,10 @@ REFERENCE_LACKS = "reference_lacks"
 PREDICTED_LABEL = "predicted_label"
 LABEL_PROBABILITY = "predicted_label_probability"
 LABEL_PROBABILITIES = "predicted_label_probabilities"
+
+
+class SpilloverKeys:
+    """The keys of one result of `pp.remove_spillover`."""
+
+    def __init__(self, key: str) -> None:
+        self.layer, self.share, self.record = ResultKeys(key).main, f"{key}_share", f"{key}_spillover"

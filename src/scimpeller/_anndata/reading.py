@@ -15,7 +15,7 @@ from scimpeller._anndata.graphs import (
     stored_spatial_graph,
 )
 from scimpeller._anndata.on_disk import with_annotations_loaded
-from scimpeller._anndata.space import group_codes, read_space
+from scimpeller._anndata.space import Space, group_codes, read_space
 from scimpeller._anndata.values import Source, Values, read_values
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._graphs.adjacency import edges_of, induced
@@ -35,6 +35,7 @@ class Reading:
     library_key: str | None
     batch_key: str | None
     new_spatial_graph: Entries
+    space: Space | None
 
 
 def has_space(adata: AnnData, spatial_key: str | None) -> bool:
@@ -86,4 +87,5 @@ def read(
         spatial_graph=None if graph is None else induced(graph, values.cells),
         fixed_gene_graph=None if fixed is None else induced(fixed, values.cells),
     )
-    return Reading(values, data, settings, None if graph is None else spatial_key, library_key, batch_key, entries)
+    spatial_key = None if graph is None else spatial_key
+    return Reading(values, data, settings, spatial_key, library_key, batch_key, entries, space)

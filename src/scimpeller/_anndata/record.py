@@ -70,8 +70,8 @@ def make_record(
     return writable(record)
 
 
-def log_summary(record: dict[str, Any]) -> None:
-    logger.info(_summary(record))
+def log_summary(record: dict[str, Any], hint: str | None = None) -> None:
+    logger.info(_summary(record) if hint is None else f"{_summary(record)}\n{hint}")
     scores = record.get("scores")
     if scores and scores["bits"] < scores["raw_bits"] - _WORSE_THAN_RAW:
         logger.warning(

@@ -16,6 +16,7 @@ def impute(source: Path, target: Path, overwrite: bool = False, model: Path | No
     adata = _read(source, options)
     n_layers = 1 + options.get("uncertainty", False)
     check_can_write(adata, target, adata.n_obs * len(options.get("genes", adata.var_names)) * n_layers)
+    _clean_if_asked(adata, options)
     result = si.tl.impute(adata, model=fitted, lazy=True, **options)
     write_data(adata if result is None else result, target, options.get("n_jobs"))
 
@@ -24,7 +25,9 @@ def fit(source: Path, target: Path, overwrite: bool = False, **options: Any) -> 
     if target.suffix in (".h5ad", ".h5", ".zarr") or target.is_dir() or target.resolve() == source.resolve():
         raise ValueError(f"OUT must be a file for the model, such as model.safetensors, unlike {target}.")
     _check_target(target, overwrite)
-    model = si.tl.fit(_read(source, options), **options)
+    adata = _read(source, options)
+    _clean_if_asked(adata, options)
+    model = si.tl.fit(adata, **options)
     model.save(target)
     space = (
         "Space was used, so the data that it is applied to needs positions" if model.spatial else "Space was not used"
@@ -43,6 +46,7 @@ def predict_genes(source: Path, reference: Path, target: Path, overwrite: bool =
         cells = si.read(reference, table=options.pop("reference_table", None), lazy=True)
     var = cells.raw.var if options.get("reference_use_raw") and cells.raw is not None else cells.var
     check_can_write(annotations_of(adata, var=var), target, adata.n_obs * len(options.get("genes", var)))
+    _clean_if_asked(adata, options)
     write_data(si.tl.predict_genes(adata, reference=cells, lazy=True, **options), target, options.get("n_jobs"))
 
 
@@ -64,6 +68,18 @@ def demo(picture: Path = Path("scimpeller_demo.png"), overwrite: bool = False) -
 def _read(source: Path, options: dict[str, Any]) -> Any:
     """Takes the reader's arguments out of `options`."""
     return si.read(source, bin_size=options.pop("bin_size", None), table=options.pop("table", None), lazy=True)
+
+
+def _clean_if_asked(adata: Any, options: dict[str, Any]) -> None:
+    """Removes spillover, and points `options` to the cleaned layer."""
+    if not options.pop("remove_spillover", False):
+        return
+    if options.get("spatial_key", "") is None:
+        raise ValueError("--remove-spillover needs the cells' positions, so it cannot go with --no-spatial.")
+    about_values = {name: options.pop(name) for name in ("layer", "use_raw", "scale") if name in options}
+    shared = {name: options[name] for name in ("spatial_key", "library_key", "rng", "n_jobs") if name in options}
+    si.pp.remove_spillover(adata, **about_values, **shared)
+    options["layer"] = "own"
 
 
 def _check_target(target: Path, overwrite: bool) -> None:

@@ -67,6 +67,7 @@ def _add_shared_flags(add: Callable[..., Any]) -> None:
     add("--scale", help="if the values cannot tell: counts, reads, linear, log1p, log2, log10 or sqrt")
     add("--spatial-key", help="the positions in obsm (default: spatial, or else X_spatial)")
     add("--no-spatial", action="store_const", const=None, dest="spatial_key", help="leave space out")
+    add("--remove-spillover", action="store_true", help="first remove molecules that belong to neighbouring cells")
     add("--library-key", help="the column of obs that names sections")
     add("--batch-key", help="the column of obs that names samples")
     add("--rng", "--seed", type=int, help="the seed (default: 0)")

@@ -6,5 +6,6 @@ from scimpeller.pl._evaluation import evaluation
 from scimpeller.pl._graphs import cell_graph, paths
 from scimpeller.pl._predictions import predictions
 from scimpeller.pl._report import report
+from scimpeller.pl._spillover import spillover
 
-__all__ = ["cell_graph", "compare", "dotplot", "evaluation", "paths", "predictions", "report"]
+__all__ = ["cell_graph", "compare", "dotplot", "evaluation", "paths", "predictions", "report", "spillover"]

@@ -23,6 +23,7 @@ from scimpeller._anndata.results import (
     result_entries,
     write,
 )
+from scimpeller._anndata.spillover import spillover_hint
 from scimpeller._anndata.values import locate
 from scimpeller._evaluation.baselines import average_neighbors
 from scimpeller._features.gene_graph import GeneGraph
@@ -136,6 +137,7 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
             keep_reads=options.objective == "published",
         )
         outcome, device = or_on_cpu(partial(_estimate, method, options, reading, seed), device)
+        hint = spillover_hint(adata, options.layer, reading, outcome.embedding, seed) if scored else None
         values = reading.values
         layers = make_layers(values, outcome.expression, 1 + options.uncertainty, columns, lazy)
 
@@ -166,7 +168,7 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
         only_genes(adata, source, columns) if options.genes is not None else copy_of(adata) if options.copy else adata
     )
     write(target, *entries, replacing=names)
-    log_summary(record)
+    log_summary(record, hint)
     return None if target is adata else target
 
 
