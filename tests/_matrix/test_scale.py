@@ -248,6 +248,14 @@ def test_corrected_counts_are_found_behind_a_transform(tissue, change):
     np.testing.assert_allclose(recovered(AnnData(CHANGES[change](corrected)))[0], corrected, rtol=1e-4)
 
 
+def test_a_panel_of_mostly_markers_is_not_taken_for_reads():
+    rng = np.random.default_rng(0)
+    rates = np.ones((2000, 80))
+    rates[:, :48] = 6 * (np.arange(48) // 12 == rng.integers(4, size=(2000, 1)))
+    adata = AnnData(rng.poisson(rates).astype(np.float32))
+    assert read_values(adata, locate(adata, None, False)).scale.describe() == "counts"
+
+
 def test_scanpys_note_of_a_log_is_about_x_alone():
     values = np.random.default_rng(0).gamma(2, 1, (200, 50)) * (np.arange(200)[:, None] % 7 > np.arange(50) % 7)
     adata = AnnData(values, layers={"other": values}, uns={"log1p": {"base": None}})

@@ -103,3 +103,8 @@ class SpilloverKeys:
 
     def __init__(self, key: str) -> None:
         self.layer, self.share, self.record = ResultKeys(key).main, f"{key}_share", f"{key}_spillover"
+
+
+def is_cleaned(adata: AnnData, layer: str | None) -> bool:
+    """Whether `pp.remove_spillover` wrote `layer`."""
+    return is_result(adata, SpilloverKeys(layer).record) if layer and "/" not in layer else False

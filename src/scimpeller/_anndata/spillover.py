@@ -19,17 +19,12 @@ from scimpeller._pipeline.spillover import Spillover, glance_at_spillover
 _MOST_LABELS = 200
 
 
-def is_cleaned(adata: AnnData, layer: str | None) -> bool:
-    """Whether `pp.remove_spillover` wrote `layer`."""
-    return layer is not None and keys.is_result(adata, keys.SpilloverKeys(layer).record)
-
-
 def check_free(adata: AnnData, names: keys.SpilloverKeys, layer: str | None) -> None:
-    if is_cleaned(adata, layer):
+    if keys.is_cleaned(adata, layer):
         raise ValueError(f"layers[{layer!r}] is already cleaned. Pass the layer with the observed counts.")
     places = [("layers", names.layer), ("obs", names.share), ("var", names.share), ("uns", names.record)]
     taken = [f"{slot}[{key!r}]" for slot, key in places if key in getattr(adata, slot)]
-    if taken and not is_cleaned(adata, names.layer):
+    if taken and not keys.is_cleaned(adata, names.layer):
         raise ValueError(
             f"adata has {', '.join(taken)}, which is not a result of ours. Delete or rename it, or change key_added."
         )
@@ -116,7 +111,7 @@ def spillover_summary(record: dict[str, Any], layer: str) -> str:
 def spillover_hint(adata: AnnData, layer: str | None, reading: Reading, embedding: np.ndarray, seed: int) -> str | None:
     """What to tell a user who imputed cells in tissue that clearly hold their neighbours' molecules."""
     space, cells = reading.space, reading.values.cells
-    if space is None or not reading.data.has_counts or is_cleaned(adata, layer):
+    if space is None or not reading.data.has_counts or keys.is_cleaned(adata, layer):
         return None
     evidence = glance_at_spillover(reading.data, embedding, space.coordinates[cells], space.library[cells], seed)
     if evidence is None or not evidence.found:

@@ -35,6 +35,7 @@ class Source:
     var: pd.DataFrame
     name: str
     stated_scale: str | None = None
+    is_cleaned: bool = False  # of spillover, which takes so many single molecules that the rest could pass for reads
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def locate(adata: AnnData, layer: str | None, use_raw: bool, scale: str | None =
     elif _is_imputed(adata, layer):
         raise ValueError(f"layers[{layer!r}] is already imputed. Pass the layer with the observed counts.")
     else:
-        source = Source(adata.layers[layer], loaded(adata.var), f"layers[{layer!r}]", scale)
+        source = Source(
+            adata.layers[layer], loaded(adata.var), f"layers[{layer!r}]", scale, keys.is_cleaned(adata, layer)
+        )
     if source.matrix is None or 0 in source.matrix.shape:
         raise ValueError(f"adata.{source.name} is empty. {_where_else(adata, source)}")
     return source
@@ -116,8 +119,9 @@ def read_values(adata: AnnData, source: Source, keep_reads: bool = False) -> Val
         )
     counts = _subset(counts, has_cell, has_gene)
     whole_cells = np.concatenate(n_fractions)[has_cell] == 0
+    stated = source.stated_scale or ("counts" if source.is_cleaned and whole_cells.all() else None)
     try:
-        scale, step = recover_counts(counts, whole_cells, source.stated_scale, hinted_log(adata, source), keep_reads)
+        scale, step = recover_counts(counts, whole_cells, stated, hinted_log(adata, source), keep_reads)
     except ValueError as error:
         raise ValueError(f"Cannot use adata.{source.name}. {error} {_where_else(adata, source)}") from None
     total, n_stored, n_missing, molecules = zip(*counts.by_cells(_totals))

@@ -11,12 +11,12 @@ from scimpeller._spillover.surroundings import N_NEAR, N_WIDE
 
 # A gene marks one state against another if its share there is this many times as large.
 _MARKER_FOLD = 3.0
-# No gene counts for more than so many standard deviations, so that a few that contact induces are no evidence.
-_MOST_PER_GENE = 2.0
+# This share of the genes is left out at each end, so that a few that contact induces are no evidence.
+_TRIMMED = 0.25
 _SHUFFLES = 24
 _MOST_GENES = 1000  # the best detected are tested
-# Without spillover, a z-score passes this in under one run of a thousand.
-_CONVINCING = 4.0
+# Without spillover, a z-score passes this in one run of a thousand.
+_CONVINCING = 3.5
 # The weight of each neighbour, nearest first.
 _CLOSENESS = np.pad(1 / np.arange(1, N_NEAR + 1), (0, N_WIDE - N_NEAR))
 
@@ -67,5 +67,6 @@ def weigh_evidence(
 
     scores = scores[tested]
     z = (scores - scores[:, 1:].mean(1, keepdims=True)) / (scores[:, 1:].std(1, keepdims=True) + 1e-12)
-    observed, *null = np.clip(z, -_MOST_PER_GENE, _MOST_PER_GENE).sum(0)
-    return Evidence(float(observed / max(np.std(null, ddof=1), np.sqrt(tested.sum()))), int(tested.sum()))
+    cut = int(_TRIMMED * len(z))
+    observed, *null = np.sort(z, axis=0)[cut : len(z) - cut].mean(0)
+    return Evidence(float(observed / max(np.std(null, ddof=1), len(z) ** -0.5)), len(z))

@@ -11,7 +11,6 @@ from scimpeller._anndata import keys
 from scimpeller._anndata.containers import dense_columns
 from scimpeller._anndata.observed import observed_values
 from scimpeller._anndata.results import output_columns
-from scimpeller._anndata.spillover import is_cleaned
 from scimpeller._anndata.values import check_type, locate
 from scimpeller.pl._canvas import BLUE, GREY, RED, Save, at_most, finish, grid, plain_frame
 
@@ -52,7 +51,7 @@ def spillover(
     (3,)
     """
     check_type(adata)
-    if not is_cleaned(adata, key):
+    if not keys.is_cleaned(adata, key):
         raise KeyError(f"There is no cleaned layer {key!r} here. Run si.pp.remove_spillover first.")
     record = adata.uns[keys.SpilloverKeys(key).record]
     pair = [*record["marker_pairs"][:1].ravel()] if genes is None else [genes] if isinstance(genes, str) else [*genes]

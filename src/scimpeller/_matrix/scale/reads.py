@@ -90,7 +90,11 @@ def _lacking_ones(
     rare = telling & (rate < _RARE_RATE)
     if rare.sum() < _LEAST_RARE_GENES:
         can_tell = telling.sum() >= max(0.5 * (n_present >= 10).sum(), 10)
-        return np.full(len(size), can_tell and np.median(n_ones[telling] / expected[telling]) < _READS_BELOW_IN_PANEL)
+        if not can_tell:
+            return np.zeros(len(size), dtype=bool)
+        # Most of a panel's genes may be markers, but amplification spares no gene.
+        median, high = np.quantile(n_ones[telling] / expected[telling], [0.5, 0.85])
+        return np.full(len(size), median < _READS_BELOW_IN_PANEL and high < _READS_BELOW_IN_TRANSCRIPTOME)
     own_found, own_expected = np.hstack(list(counts.by_cells(_ones_by_cell, rate, size)))
     if np.median(n_ones[rare] / expected[rare]) < _READS_BELOW_IN_TRANSCRIPTOME:
         return own_found <= _READS_BELOW_IN_TRANSCRIPTOME * own_expected + 1.5 * np.sqrt(own_expected)
