@@ -36,7 +36,9 @@ SPATIAL_LAYOUTS = {
     "xenium": instruments.xenium,
     "xenium_parquet": partial(instruments.xenium, cells="cells.parquet"),
     "merscope": instruments.merscope,
-    "merscope_from_a_spreadsheet": partial(instruments.merscope, sep=";", encoding="utf-8-sig", lineterminator="\r\n"),
+    "merscope_from_a_spreadsheet": partial(
+        instruments.merscope, sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n"
+    ),
     "cosmx": instruments.cosmx,
 }
 
@@ -68,6 +70,18 @@ def test_visium_keeps_antibodies_and_the_images_that_are_there(toy, tmp_path):
     assert list(found.var["feature_types"]) == list(toy.var["feature_types"])
     assert list(found.uns["spatial"]["brain"]["images"]) == ["lowres"]
     assert found.uns["spatial"]["brain"]["scalefactors"] == {"tissue_lowres_scalef": 0.5}
+
+
+def test_visium_as_10x_offers_it_with_a_prefix_on_the_matrix_alone(toy, tmp_path):
+    matrix = instruments.visium(tmp_path, toy) / "filtered_feature_bc_matrix.h5"
+    matrix.rename(tmp_path / f"Mouse_Brain_{matrix.name}")
+    assert_read(si.read(tmp_path), toy)
+
+
+def test_ids_that_were_saved_as_floats(toy, tmp_path):
+    path = instruments.cosmx(tmp_path, toy) / "run_metadata_file.csv"
+    pd.read_csv(path).astype(float).to_csv(path, index=False)
+    assert_read(si.read(tmp_path), toy)
 
 
 def test_visium_hd_has_a_choice_of_bins(toy, tmp_path):

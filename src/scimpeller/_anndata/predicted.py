@@ -111,7 +111,7 @@ def log_prediction(result: AnnData, n_flat: int) -> None:
         f"scimpeller predicted {len(expected_r):,} genes from {len(record['left_out']['genes']):,} shared ones. Left "
         f"out in turn, those correlate {record['scores']['r']:.2f} with their predictions on average. "
         f"{(expected_r >= 0.3).sum():,} predicted genes should reach 0.3 (var['expected_r']), and {n_flat:,} were left "
-        f"flat. The reference has nothing like {result.obs[keys.REFERENCE_LACKS].mean():.0%} of the cells."
+        f"flat. {result.obs[keys.REFERENCE_LACKS].mean():.0%} of the cells are unlike any in the reference."
     )
     if record["scores"]["transfer"] < _LEAST_TRANSFER:
         logger.warning(

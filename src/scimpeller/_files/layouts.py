@@ -36,7 +36,7 @@ def read_folder(path: Path, bin_size: int | None) -> AnnData:
     prefix, counts = _find_counts(bins or folder)
     # Visium HD keeps one copy of its images for all sizes of bins.
     places = dict.fromkeys(place for parent in (bins or folder, folder) for place in (parent, parent / "spatial"))
-    return _read_counts(counts, Sample(name, tuple(places), prefix))
+    return _read_counts(counts, Sample(name, tuple(places), prefix, alone=True))
 
 
 def read_file(path: Path, is_hdf5: bool) -> AnnData:

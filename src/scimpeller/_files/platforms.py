@@ -25,10 +25,12 @@ class Sample:
     name: str
     folders: tuple[Path, ...]
     prefix: str = ""
+    alone: bool = False  # no other sample is there, so files without the prefix are its own too
 
     def find(self, pattern: str) -> Path | None:
         """The first file whose name is the prefix and the regular expression, compressed or not."""
-        wanted = re.compile(rf"({re.escape(self.prefix)})(?:{pattern})(\.gz)?", re.IGNORECASE)
+        prefix = f"({re.escape(self.prefix)})?" if self.alone else re.escape(self.prefix)
+        wanted = re.compile(rf"{prefix}(?:{pattern})(\.gz)?", re.IGNORECASE)
         files = (file for folder in self.folders if folder.is_dir() for file in sorted(folder.iterdir()))
         return next((file for file in files if wanted.fullmatch(file.name) and file.is_file()), None)
 

@@ -14,6 +14,7 @@ from scimpeller._anndata import keys
 
 _ENCODING = "utf-8-sig"
 _ROWS_AT_ONCE = 20_000
+_MISSING = ["NA", "NaN", "nan"]
 
 
 def first_line(path: Path) -> str:
@@ -21,15 +22,25 @@ def first_line(path: Path) -> str:
         return next((line for line in file if line.strip()), "")
 
 
+def _separator(path: Path) -> str:
+    """Instruments write commas or tabs, and a spreadsheet may save the file again with semicolons."""
+    return max(",;\t", key=first_line(path).count)
+
+
 def read_text(path: Path, **options: Any) -> Any:
-    """Separated by commas, or as spreadsheets save it again by semicolons or tabs. A gene may be called NA."""
-    defaults = {"sep": max(",;\t", key=first_line(path).count), "keep_default_na": False, "na_values": [""]}
+    """Only an empty field is missing, since a gene may be called NA."""
+    defaults = {"sep": _separator(path), "keep_default_na": False, "na_values": [""]}
     return pd.read_csv(path, encoding=_ENCODING, skipinitialspace=True, index_col=False, **defaults | options)
 
 
 def read_table(path: Path, **options: Any) -> pd.DataFrame:
     """A text table comes as text, since ids may have 38 digits. `attach_cells` finds the numbers."""
-    table = pd.read_parquet(path) if path.suffix == ".parquet" else read_text(path, dtype=str, **options)
+    if path.suffix == ".parquet":
+        table = pd.read_parquet(path)
+    else:
+        table = read_text(path, dtype=str, **options)
+        if _separator(path) == ";":  # where spreadsheets write semicolons, they write decimal commas
+            table = table.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
     table = table.reset_index(drop=table.index.name is None).dropna(how="all")
     return table.rename(columns=lambda name: str(name).strip())
 
@@ -43,10 +54,12 @@ def column_names(table: pd.DataFrame, wanted: Sequence[str], path: Path) -> list
 
 
 def cell_ids(table: pd.DataFrame, columns: Sequence[str]) -> pd.Index:
-    """The `columns` as one text for each row. Early Xenium tables hold bytes."""
+    """The `columns` as one text for each row. Early Xenium tables hold bytes, and pandas may have saved 7 as 7.0."""
 
     def text(value: Any) -> str:
-        return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+        written = (value.decode() if isinstance(value, bytes) else str(value)).strip()
+        number = written.removesuffix(".0")
+        return number if number.isdecimal() else written
 
     return pd.Index(["_".join(map(text, row)) for row in zip(*(table[name] for name in columns))], dtype=object)
 
@@ -93,7 +106,7 @@ def _numbers(table: pd.DataFrame, path: Path, dtype: Any, may_be_missing: bool =
     numbers = (table if is_numeric else table.apply(pd.to_numeric, errors="coerce")).to_numpy(dtype)
     wrong = np.isnan(numbers)
     if may_be_missing:
-        wrong &= ~(table.isna() | table.isin(["NA", "NaN", "nan"])).to_numpy()
+        wrong &= ~(table.isna() | table.isin(_MISSING)).to_numpy()
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         value = table.iloc[row, column]
@@ -109,6 +122,6 @@ def _typed(column: pd.Series) -> Any:
     if column.dtype.kind in "iufb":
         return column
     numbers = pd.to_numeric(column, errors="coerce")
-    if (numbers.notna() | column.isna() | column.isin(["NA", "NaN", "nan"])).all() and numbers.dtype.kind in "iuf":
+    if (numbers.notna() | column.isna() | column.isin(_MISSING)).all() and numbers.dtype.kind in "iuf":
         return numbers
     return pd.Categorical(column.map(str, na_action="ignore"))

@@ -2,7 +2,7 @@
 
 import io
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +17,7 @@ import zarr
 from anndata import AnnData
 from dask.callbacks import Callback
 
+from scimpeller._anndata.on_disk import ANNOTATIONS
 from scimpeller._files.atomic import beside, replacing
 from scimpeller._runtime.workers import resolve_threads, use_threads
 
@@ -44,17 +45,17 @@ def write_data(adata: AnnData, path: Path, n_jobs: int | None) -> None:
 def _elements(adata: AnnData) -> dict[str, Any]:
     """By their place in the file. anndata's own writers would store an absent `raw` as a None."""
     adata.strings_to_categoricals()
-    elements = {"obs": _plain_text(adata.obs), "var": _plain_text(adata.var), "uns": dict(adata.uns)}
-    for slot in ("obsm", "varm", "obsp", "varp"):
-        elements[slot] = {key: _plain_text(value) for key, value in getattr(adata, slot).items()}
+    elements = {slot: _plain_text(getattr(adata, slot)) for slot in ANNOTATIONS}
     elements |= {"X": adata.X, "layers": {}} | {f"layers/{key}": layer for key, layer in adata.layers.items() if key}
     if (raw := adata.raw) is not None:
-        elements |= {"raw/X": raw.X, "raw/var": _plain_text(raw.var), "raw/varm": dict(raw.varm)}
+        elements |= {"raw/X": raw.X, "raw/var": _plain_text(raw.var), "raw/varm": _plain_text(raw.varm)}
     return {name: value for name, value in elements.items() if value is not None}
 
 
 def _plain_text(table: Any) -> Any:
-    """A table without pandas' own string type, which anndata 0.10 cannot read."""
+    """A table, or a dict with tables in it, without pandas' own string type, which anndata 0.10 cannot read."""
+    if isinstance(table, Mapping):
+        return {key: _plain_text(item) for key, item in table.items()}
     if not isinstance(table, pd.DataFrame):
         return table
     table = table.copy(deep=False)
