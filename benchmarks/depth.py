@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 import scimpeller as si
+from scimpeller._gene_model.equivalent_depth import MOST_TIMES_DEEPER
 
 FRACTIONS = (1 / 64, 1 / 16, 1 / 4)
 BLENDS = np.array([0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97])
@@ -59,6 +60,12 @@ def depth(adata, fraction, seed):
     return np.median(shallow.sum(1)), experiment.uns["imputed"]["scores"], real
 
 
+def text(times, most):
+    if times is None:
+        return "not measured"
+    return f"{times:.1f}" if np.isfinite(times) else f"over {most:.0f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
@@ -70,8 +77,7 @@ def main():
         adata = anndata.read_h5ad(path)
         for fraction in FRACTIONS:
             molecules, scores, real = depth(adata, fraction, arguments.seed)
-            stated = f"{scores['times_deeper']:.1f}" if "times_deeper" in scores else "none"
-            real = f"{real:.1f}" if np.isfinite(real) else f"over {1 / fraction:.0f}"
+            stated, real = text(scores.get("times_deeper"), MOST_TIMES_DEEPER), text(real, 1 / fraction)
             print(f"| {path.stem} | 1/{1 / fraction:.0f} | {molecules:,.0f} | {stated} | {real} |", flush=True)
 
 

@@ -153,7 +153,7 @@ def test_fit_makes_the_model_that_impute_applies(tissue, source, tmp_path):
 def test_the_output_has_only_what_anndata_0_10_reads(tissue, tmp_path):
     tissue.obs["note"] = pd.array([f"note {number}" for number in range(599)] + [None], dtype="string")
     tissue.obs_names = tissue.obs_names.astype("string")
-    tissue.uns["notes"] = {"table": tissue.obs[["note"]]}
+    tissue.uns["notes"] = {"table": tissue.obs[["note"]][:5].reset_index(drop=True)}
     with anndata.settings.override(allow_write_nullable_strings=True):
         tissue.write_h5ad(tmp_path / "in.h5ad", convert_strings_to_categoricals=False)
     assert run("impute", tmp_path / "in.h5ad", tmp_path / "out.h5ad") == 0

@@ -59,9 +59,12 @@ def _plain_text(table: Any) -> Any:
     if not isinstance(table, pd.DataFrame):
         return table
     table = table.copy(deep=False)
-    table.index = table.index.astype(object)
+    if isinstance(table.index.dtype, pd.StringDtype):
+        table.index = table.index.astype(object)
     for name, column in table.items():
-        if isinstance(getattr(column.dtype, "categories", column).dtype, pd.StringDtype):
+        if isinstance(column.dtype, pd.StringDtype) and not column.hasnans:
+            table[name] = column.astype(object)
+        elif isinstance(getattr(column.dtype, "categories", column).dtype, pd.StringDtype):
             groups = pd.Categorical(column)
             table[name] = pd.Categorical.from_codes(groups.codes, groups.categories.astype(object), groups.ordered)
     return table
