@@ -59,7 +59,7 @@ def impute(
     genes
         Write nothing, and return a new object with just these genes. Only their columns are allocated.
     spatial_key
-        The coordinates in ``obsm``; ``None`` turns space off.
+        The coordinates in ``obsm``; ``None`` turns space off. Without ``"spatial"``, ``"X_spatial"`` is used.
     library_key
         The column of ``obs`` that names sections. Spatial edges never cross them.
     batch_key
@@ -98,6 +98,8 @@ def impute(
     ``var["imputed_gain"]``, ``obs["imputed_gain"]``
         Bits gained per held-out molecule, over one profile for all cells. ``"imputed_held_out"`` beside each
         holds the number of molecules behind it.
+    ``var["imputed_supported"]``, ``var["imputed_molecules"]``
+        Whether held-out molecules confirm the gene's imputed pattern, and all of its molecules.
     ``var["imputed_signal"]``
         False for genes that show nothing beyond sampling noise, and were left flat.
     ``uns["imputed"]``
