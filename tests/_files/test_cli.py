@@ -181,7 +181,9 @@ def test_a_column_that_cannot_be_written_is_found_before_training(tissue, source
 
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-def test_a_disk_that_fills_gives_one_line(source, tmp_path, capsys, suffix):
+def test_a_disk_that_fills_gives_one_line(tissue, source, tmp_path, capsys, suffix):
+    tissue.obsm["many_chunks"] = np.random.default_rng(0).random((600, 3000))  # which zarr writes side by side
+    tissue.write_h5ad(source)
     resource, target = pytest.importorskip("resource"), tmp_path / f"out.{suffix}"
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))

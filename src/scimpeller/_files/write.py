@@ -85,6 +85,13 @@ class _Job:
                 self.failure = self.failure or error
         self._stop_if_failed()
 
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+
     def _stop_if_failed(self, *_: Any) -> None:
         if self.failure is not None:
             raise self.failure
@@ -103,13 +110,25 @@ class _Job:
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        if self.path.suffix == ".zarr":
-            # Older releases of anndata read only version 2 of the format, which is all that zarr 2 writes.
-            options: dict[str, Any] = {"zarr_format": 2} if zarr.__version__ >= "3" else {}
-            yield zarr.open_group(str(self.path), mode="w", **options)
-        else:
+        if self.path.suffix != ".zarr":
             with _UnfailingFile(self) as stream, h5py.File(stream, "w") as file:
                 yield file
+        elif zarr.__version__ < "3":
+            yield zarr.open_group(str(self.path), mode="w")
+        else:  # older releases of anndata read only version 2 of the format
+            yield zarr.open_group(_unfailing_store(self), mode="w", zarr_format=2)
+
+
+def _unfailing_store(job: _Job) -> Any:
+    """Tells its job of a full disk, and not zarr, which would go on writing other chunks while they are removed."""
+
+    class Store(zarr.storage.LocalStore):
+        async def set(self, key: str, value: Any) -> None:
+            if job.failure is None:
+                with job.noting_errors():
+                    await super().set(key, value)
+
+    return Store(job.path)
 
 
 class _UnfailingFile(io.FileIO):
@@ -121,22 +140,15 @@ class _UnfailingFile(io.FileIO):
 
     def write(self, data: Any) -> int:
         left = whole = memoryview(data).cast("B")
-        with self._noting_errors():
+        with self.job.noting_errors():
             while left:
                 left = left[super().write(left) :]
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
-        with self._noting_errors():
+        with self.job.noting_errors():
             super().truncate(size)
         return size or 0
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            self.job.failure = self.job.failure or error
 
 
 def _write_element(root: Any, name: str, value: Any) -> None:
