@@ -153,6 +153,7 @@ def test_fit_makes_the_model_that_impute_applies(tissue, source, tmp_path):
 def test_the_output_has_only_what_anndata_0_10_reads(tissue, tmp_path):
     tissue.obs["note"] = pd.array([f"note {number}" for number in range(599)] + [None], dtype="string")
     tissue.obs_names = tissue.obs_names.astype("string")
+    tissue.uns["notes"] = {"table": tissue.obs[["note"]][:5].reset_index(drop=True)}
     with anndata.settings.override(allow_write_nullable_strings=True):
         tissue.write_h5ad(tmp_path / "in.h5ad", convert_strings_to_categoricals=False)
     assert run("impute", tmp_path / "in.h5ad", tmp_path / "out.h5ad") == 0
@@ -180,7 +181,9 @@ def test_a_column_that_cannot_be_written_is_found_before_training(tissue, source
 
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-def test_a_disk_that_fills_gives_one_line(source, tmp_path, capsys, suffix):
+def test_a_disk_that_fills_gives_one_line(tissue, source, tmp_path, capsys, suffix):
+    tissue.obsm["many_chunks"] = np.random.default_rng(0).random((600, 3000))  # which zarr writes side by side
+    tissue.write_h5ad(source)
     resource, target = pytest.importorskip("resource"), tmp_path / f"out.{suffix}"
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))

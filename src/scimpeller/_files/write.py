@@ -2,7 +2,7 @@
 
 import io
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +17,7 @@ import zarr
 from anndata import AnnData
 from dask.callbacks import Callback
 
+from scimpeller._anndata.on_disk import ANNOTATIONS
 from scimpeller._files.atomic import beside, replacing
 from scimpeller._runtime.workers import resolve_threads, use_threads
 
@@ -44,23 +45,26 @@ def write_data(adata: AnnData, path: Path, n_jobs: int | None) -> None:
 def _elements(adata: AnnData) -> dict[str, Any]:
     """By their place in the file. anndata's own writers would store an absent `raw` as a None."""
     adata.strings_to_categoricals()
-    elements = {"obs": _plain_text(adata.obs), "var": _plain_text(adata.var), "uns": dict(adata.uns)}
-    for slot in ("obsm", "varm", "obsp", "varp"):
-        elements[slot] = {key: _plain_text(value) for key, value in getattr(adata, slot).items()}
+    elements = {slot: _plain_text(getattr(adata, slot)) for slot in ANNOTATIONS}
     elements |= {"X": adata.X, "layers": {}} | {f"layers/{key}": layer for key, layer in adata.layers.items() if key}
     if (raw := adata.raw) is not None:
-        elements |= {"raw/X": raw.X, "raw/var": _plain_text(raw.var), "raw/varm": dict(raw.varm)}
+        elements |= {"raw/X": raw.X, "raw/var": _plain_text(raw.var), "raw/varm": _plain_text(raw.varm)}
     return {name: value for name, value in elements.items() if value is not None}
 
 
 def _plain_text(table: Any) -> Any:
-    """A table without pandas' own string type, which anndata 0.10 cannot read."""
+    """A table, or a dict with tables in it, without pandas' own string type, which anndata 0.10 cannot read."""
+    if isinstance(table, Mapping):
+        return {key: _plain_text(item) for key, item in table.items()}
     if not isinstance(table, pd.DataFrame):
         return table
     table = table.copy(deep=False)
-    table.index = table.index.astype(object)
+    if isinstance(table.index.dtype, pd.StringDtype):
+        table.index = table.index.astype(object)
     for name, column in table.items():
-        if isinstance(getattr(column.dtype, "categories", column).dtype, pd.StringDtype):
+        if isinstance(column.dtype, pd.StringDtype) and not column.hasnans:
+            table[name] = column.astype(object)
+        elif isinstance(getattr(column.dtype, "categories", column).dtype, pd.StringDtype):
             groups = pd.Categorical(column)
             table[name] = pd.Categorical.from_codes(groups.codes, groups.categories.astype(object), groups.ordered)
     return table
@@ -81,6 +85,13 @@ class _Job:
                 self.failure = self.failure or error
         self._stop_if_failed()
 
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+
     def _stop_if_failed(self, *_: Any) -> None:
         if self.failure is not None:
             raise self.failure
@@ -99,13 +110,25 @@ class _Job:
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        if self.path.suffix == ".zarr":
-            # Older releases of anndata read only version 2 of the format, which is all that zarr 2 writes.
-            options: dict[str, Any] = {"zarr_format": 2} if zarr.__version__ >= "3" else {}
-            yield zarr.open_group(str(self.path), mode="w", **options)
-        else:
+        if self.path.suffix != ".zarr":
             with _UnfailingFile(self) as stream, h5py.File(stream, "w") as file:
                 yield file
+        elif zarr.__version__ < "3":
+            yield zarr.open_group(str(self.path), mode="w")
+        else:  # older releases of anndata read only version 2 of the format
+            yield zarr.open_group(_unfailing_store(self), mode="w", zarr_format=2)
+
+
+def _unfailing_store(job: _Job) -> Any:
+    """Tells its job of a full disk, and not zarr, which would go on writing other chunks while they are removed."""
+
+    class Store(zarr.storage.LocalStore):
+        async def set(self, key: str, value: Any) -> None:
+            if job.failure is None:
+                with job.noting_errors():
+                    await super().set(key, value)
+
+    return Store(job.path)
 
 
 class _UnfailingFile(io.FileIO):
@@ -117,22 +140,15 @@ class _UnfailingFile(io.FileIO):
 
     def write(self, data: Any) -> int:
         left = whole = memoryview(data).cast("B")
-        with self._noting_errors():
+        with self.job.noting_errors():
             while left:
                 left = left[super().write(left) :]
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
-        with self._noting_errors():
+        with self.job.noting_errors():
             super().truncate(size)
         return size or 0
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            self.job.failure = self.job.failure or error
 
 
 def _write_element(root: Any, name: str, value: Any) -> None:
