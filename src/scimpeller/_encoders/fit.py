@@ -41,11 +41,14 @@ class FittedEncoder:
         noise = np.average(jackknife, axis=0, weights=depth).astype(np.float32)
         return cls(weights_of(network), embedding.mean, embedding.matrix, noise)
 
-    def embed(self, settings: Encoder, view: View, device: Any) -> np.ndarray:
-        """Cells x directions."""
+    def network(self, settings: Encoder, view: View, device: Any) -> Network:
         network = settings.network(view.features.shape[1], view.spatial_graph is not None)
         load_weights(network, self.weights)
-        hidden = network.to(device).embed(view)
+        return network.to(device)
+
+    def embed(self, settings: Encoder, view: View, device: Any) -> np.ndarray:
+        """Cells x directions."""
+        hidden = self.network(settings, view, device).embed(view)
         return in_rows(lambda rows: (hidden[rows] - self.mean) @ self.matrix, len(hidden))
 
 
@@ -53,7 +56,6 @@ def train_encoder(
     settings: Encoder,
     training: TrainingData,
     common: np.ndarray,
-    cell_weights: np.ndarray | None,
     device: Any,
     rng: np.random.Generator,
 ) -> tuple[Network, dict[str, np.ndarray]]:
@@ -64,7 +66,7 @@ def train_encoder(
     targets = sparse.vstack(run(lambda fold: (fold @ pooling).tocsr(), parts.folds.counts), format="csr")
     total = targets.sum(0, dtype=float) + 0.5
     objective = Multinomial(network.n_outputs, np.log(total / total.sum())).to(device)
-    examples = TrainingSet(fold_views, targets, whole_view, (parts.stop @ pooling).tocsr(), cell_weights)
+    examples = TrainingSet(fold_views, targets, whole_view, (parts.stop @ pooling).tocsr())
     n_epochs = np.clip(training.feature_map.basis.n_own / 2, *_EPOCHS)
     n_steps = settings.max_steps or int(np.clip(n_epochs * targets.shape[0] / BATCH_SIZE, *_STEPS))
     return network, train(network, objective, examples, n_steps, settings.learning_rate, rng)

@@ -34,7 +34,6 @@ class TrainingSet:
     targets: sparse.csr_array
     stop_view: View
     stop_targets: sparse.csr_array
-    cell_weights: np.ndarray | None = None
 
 
 class Best:
@@ -110,9 +109,6 @@ def _batches(
     """For each mini-batch, a function that adds the gradient of some of its rows, and their number."""
     device, trainer = device_of(network), network.trainer(examples.views)
     read, batches = row_reader(examples.targets, device), mini_batches(examples.targets.shape[0], BATCH_SIZE, rng)
-    weights = (
-        None if examples.cell_weights is None else put(np.tile(examples.cell_weights, len(examples.views)), device)
-    )
 
     def stretch(rows: np.ndarray, seed: int) -> Callable[[int, slice], None]:
         index = put(rows, device)
@@ -123,8 +119,7 @@ def _batches(
             part = slice(start + part.start, start + part.stop)
             output = objective.decoder(embed(part))
             target = read(rows[part], index[part]) if targets is None else targets[part]
-            gradient = objective.gradient(output.detach(), target)
-            output.backward(gradient if weights is None else gradient.mul_(weights[index[part], None]))
+            output.backward(objective.gradient(output.detach(), target))
 
         return backward
 

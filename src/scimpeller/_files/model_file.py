@@ -74,6 +74,8 @@ def load_model(path: Path) -> tuple[FittedModel, Fingerprints, dict[str, Any]]:
     basis = Basis(n_own=content.pop("n_own"), typical_depth=content.pop("typical_depth"), **part("basis"))
     feature_map = FeatureMap(basis, arrays["lens.scale"], GeneGraph(**content.pop("gene_graph")))
     encoder, genes = FittedEncoder(part("network"), **part("embedder")), GeneModel(**part("genes"))
+    if version == 1 and content["method"] == "gaegat":  # its network took the plain mean over the cell graph
+        content["settings"] |= {"n_heads": 0, "graph_autoencoder": True, "width": 512}
     settings = METHODS[content["method"]](**content.pop("settings"))
     fit = FittedModel(settings, feature_map, encoder, genes, genes, arrays["profile"])
     return fit, Fingerprints(**part("trained_on")), content

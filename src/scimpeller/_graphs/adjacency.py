@@ -87,3 +87,8 @@ def smooth(spatial: sparse.csr_array, values: np.ndarray, n_steps: int = 1) -> n
 
 def local_mean(spatial: sparse.csr_array) -> sparse.csr_array:
     return transitions(spatial + sparse.eye_array(spatial.shape[0], dtype=np.float32, format="csr"))
+
+
+def majority(graph: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+    """For each row, the label that most of its weight points to."""
+    return product(graph, np.eye(labels.max() + 1, dtype=np.float32)[labels]).argmax(1)

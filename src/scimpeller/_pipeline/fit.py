@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from scimpeller._encoders.fit import FittedEncoder, train_encoder
-from scimpeller._encoders.gaegat.clustering import Clustering
 from scimpeller._encoders.gaegat.settings import Gaegat
 from scimpeller._encoders.vetting import vetted_embedding
 from scimpeller._features.folds import deal_sample
@@ -16,6 +15,7 @@ from scimpeller._features.training_data import training_data
 from scimpeller._gene_model.fit import fit_genes
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.split import Split
+from scimpeller._pipeline.clusters import SampleClusters, cluster_sample
 from scimpeller._pipeline.methods import Settings
 from scimpeller._pipeline.model import FittedModel
 
@@ -27,32 +27,22 @@ class Fit:
     model: FittedModel
     cells: Cells
     loss: dict[str, np.ndarray]
-    clustering: Clustering | None
+    clusters: SampleClusters | None
 
 
 def fit(data: Data, settings: Settings, gene_graph: GeneGraph, seed: int, device: Any) -> Fit:
     rng, cells = np.random.default_rng(seed), choose_cells(data, seed)
-    clustering, cell_weights = _cluster(data, settings, cells, seed, device)
-
     parts = deal_sample(data, cells, Split(seed, data.has_counts))  # 1. split
     training = training_data(parts, cells.sampled(), data.common, gene_graph, rng)  # 2. features
-    network, loss = train_encoder(settings, training, data.common, cell_weights, device, rng)  # 3. encode
+    network, loss = train_encoder(settings, training, data.common, device, rng)  # 3. encode
     embedding = vetted_embedding(network, training)  # 4. vet
     held_out_genes, genes, embedding = fit_genes(training, embedding, data.has_counts, rng)  # 5. regress, 6. refine
 
     encoder = FittedEncoder.of(network, embedding, parts.depth)
     profile = parts.train.sum(0, dtype=float) / parts.depth.sum(dtype=float) * data.common
     model = FittedModel(settings, training.feature_map, encoder, genes, held_out_genes, profile)
-    return Fit(model, cells, loss, clustering)
-
-
-def _cluster(
-    data: Data, settings: Settings, cells: Cells, seed: int, device: Any
-) -> tuple[Clustering | None, np.ndarray | None]:
-    """For scGAEGAT, its clusters and the training cells' weights in the loss."""
     if not isinstance(settings, Gaegat):
-        return None, None
-    from scimpeller._encoders.gaegat.stages import cluster  # torch-geometric takes seconds to import
-
-    clustering, weights = cluster(data, settings, seed, device)
-    return clustering, weights[cells.reference]
+        return Fit(model, cells, loss, None)
+    return Fit(
+        model, cells, loss, cluster_sample(embedding.values[-1], held_out_genes.coefficients, parts, settings, seed)
+    )

@@ -10,6 +10,7 @@ from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._features.sample import choose_cells
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.fingerprints import Fingerprints
+from scimpeller._pipeline.clusters import cluster_all_cells
 from scimpeller._pipeline.fit import fit
 from scimpeller._pipeline.joined_panels import fill_gaps
 from scimpeller._pipeline.methods import Settings
@@ -26,8 +27,11 @@ def impute_by_training(
     if objective == "molecules":
         fitted = fit(data, settings, gene_graph, seed, device)
         outcome = predict(fitted.model, data, fitted.cells, seed, device, uncertainty)
+        if fitted.clusters is not None:
+            found = cluster_all_cells(fitted.clusters, fitted.model, data, fitted.cells, outcome.embedding, device)
+            outcome = replace(outcome, clustering=found)
         expression = fill_gaps(outcome.expression, data, seed, device)
-        return replace(outcome, expression=expression, curve=fitted.loss, clustering=fitted.clustering)
+        return replace(outcome, expression=expression, curve=fitted.loss)
     if isinstance(settings, Gaegat):
         from scimpeller._pipeline.published_gaegat import published_gaegat
 

@@ -19,7 +19,7 @@ from scimpeller._runtime.workers import n_threads
 
 
 def published_gaegat(data: Data, settings: Gaegat, seed: int, device: Any) -> Outcome:
-    rng, stages = np.random.default_rng(seed), run_stages(data, settings, seed, device, None)
+    rng, stages = np.random.default_rng(seed), run_stages(data, settings, seed, device)
     by_cell = cell_weights(stages.structure.graph, stages.structure.labels, settings)
     with torch_threads(n_threads()):
         model, curve = fit_imputation(stages.values, stages.weights, by_cell, settings, rng)

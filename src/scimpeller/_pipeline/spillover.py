@@ -1,6 +1,6 @@
 """Finding and removing spillover. The steps are numbered as in docs/methods.md."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -33,7 +33,7 @@ class Spillover:
     evidence: Evidence
     marker_pairs: np.ndarray
     mixture: Mixture | None = None  # there is none without evidence
-    variation: Variation = Variation(0, 0)
+    variation: Variation = field(default_factory=Variation)
     seed: int = 0
 
     def own(self, block: sparse.csc_array, cells: slice) -> sparse.csc_array:

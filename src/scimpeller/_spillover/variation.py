@@ -18,8 +18,8 @@ _LEAST_MOLECULES = 4  # of a gene in a state, to count
 class Variation:
     """A rate of mean m has the variance burst * m + dispersion * m^2."""
 
-    burst: float
-    dispersion: float
+    burst: float = 0
+    dispersion: float = 0
 
 
 def fit_variation(counts: sparse.csc_array, state: np.ndarray) -> Variation:

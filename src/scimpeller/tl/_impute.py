@@ -206,6 +206,7 @@ def impute_gaegat(
     n_clusters: int | None = None,
     max_rounds: int | None = None,
     graph_autoencoder: bool | None = None,
+    width: int | None = None,
     alpha: float | None = None,
     beta: float | None = None,
     gamma1: float | None = None,
@@ -239,19 +240,22 @@ def impute_gaegat(
     Parameters
     ----------
     n_top_genes
-        Genes that the autoencoders see: 2,000. The others are imputed too.
+        Genes that the network sees: 2,000. The others are imputed too.
     n_neighbors
         Neighbours of a cell before pruning: 10.
     n_heads
-        Attention heads: 3. With 0 the layers are plain graph convolutions.
+        Attention heads: 3. With 0 all neighbours weigh the same.
     n_clusters
-        By default from Louvain.
+        By default, as many as recur in held-out molecules; under ``"published"``, from Louvain.
     max_rounds
-        Of the iteration: 10.
+        Rounds of clustering: 10.
     graph_autoencoder
-        With ``False``, the feature autoencoder's embedding is clustered directly.
+        With ``False``, the network passes no messages between cells.
+    width
+        Units in the network's first layer: 256. It is refused under ``"published"``.
     alpha, beta, gamma1, gamma2
-        Weights of the LTMG, L1, graph and cell-type terms: 0.9, 0.001, 0.3 and 0.1.
+        Weights of the LTMG, L1, graph and cell-type terms in the paper's loss: 0.9, 0.001, 0.3 and 0.1. They are
+        refused unless ``objective="published"``.
     max_steps, learning_rate
         Of the last autoencoder's training.
 

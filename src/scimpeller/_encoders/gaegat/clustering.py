@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+GRAPH_DIMENSIONS = 16  # of the graph embedding, as in the paper
+
 
 @dataclass(frozen=True)
 class Clustering:

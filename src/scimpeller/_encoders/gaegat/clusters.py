@@ -1,7 +1,9 @@
-"""Stage 6: k-means, with the number of clusters from Louvain."""
+"""Stage 6: k-means with the number of clusters from Louvain, as in the paper; and Leiden."""
 
 import random
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import igraph
 import numpy as np
@@ -12,14 +14,28 @@ from sklearn.exceptions import ConvergenceWarning
 
 def cluster_count(graph: sparse.csr_array, seed: int) -> int:
     """A share of Louvain's count, which runs high, and more so for many cells."""
+    with _undirected(graph, seed) as network:
+        n_communities = len(network.community_multilevel(weights="weight"))
+    return max(round(n_communities * (0.8 if graph.shape[0] < 2000 else 0.5)), 1)
+
+
+def leiden(graph: sparse.csr_array, resolution: float, seed: int) -> np.ndarray:
+    with _undirected(graph, seed) as network:
+        found = network.community_leiden("modularity", "weight", resolution)
+    return np.array(found.membership)
+
+
+@contextmanager
+def _undirected(graph: sparse.csr_array, seed: int) -> Iterator[igraph.Graph]:
+    """The graph in igraph, whose one random generator is seeded meanwhile."""
     edges = sparse.triu(graph + graph.T, k=1, format="coo")
-    network = igraph.Graph(graph.shape[0], np.column_stack([edges.row, edges.col]).tolist())
+    network = igraph.Graph(graph.shape[0], zip(edges.row.tolist(), edges.col.tolist()))
+    network.es["weight"] = edges.data.tolist()
     igraph.set_random_number_generator(random.Random(seed))
     try:
-        n_communities = len(network.community_multilevel(weights=edges.data.tolist()))
+        yield network
     finally:
         igraph.set_random_number_generator(random)
-    return max(round(n_communities * (0.8 if graph.shape[0] < 2000 else 0.5)), 1)
 
 
 def k_means(embedding: np.ndarray, n_clusters: int, seed: int, previous: np.ndarray | None = None) -> np.ndarray:
@@ -30,4 +46,9 @@ def k_means(embedding: np.ndarray, n_clusters: int, seed: int, previous: np.ndar
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # identical cells give fewer clusters, which is right
         labels = KMeans(min(n_clusters, len(embedding)), random_state=seed % 2**32, **start).fit_predict(embedding)
+    return by_size(labels)
+
+
+def by_size(labels: np.ndarray) -> np.ndarray:
+    """Renumbered from 0, largest cluster first."""
     return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]

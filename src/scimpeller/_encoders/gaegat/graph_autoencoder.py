@@ -7,10 +7,11 @@ from torch import nn
 
 from scimpeller._encoders.adam import Adam
 from scimpeller._encoders.gaegat.attention import DotAttention
+from scimpeller._encoders.gaegat.clustering import GRAPH_DIMENSIONS
 from scimpeller._encoders.gaegat.geometric import GAE, GCNConv, repeatable
 from scimpeller._runtime.devices import BatchSize, device_of, fetch, put
 
-GRAPH_WIDTHS = (32, 16)  # the paper's
+GRAPH_WIDTHS = (32, GRAPH_DIMENSIONS)  # the paper's
 _LEARNING_RATE = 0.01
 _ATTENDING = 8192  # cells whose attention is found at a time
 

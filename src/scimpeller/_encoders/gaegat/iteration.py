@@ -1,30 +1,25 @@
 """Stage 8: rounds of feature autoencoder, cell graph, graph autoencoder and clusters, until they settle (eq. 10)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.metrics import adjusted_rand_score
 
 from scimpeller._encoders.adam import Adam
 from scimpeller._encoders.gaegat.autoencoder import WIDTHS, Autoencoder, descend, in_blocks, reconstruction_loss
 from scimpeller._encoders.gaegat.cluster_autoencoders import reconstruct_by_cluster
 from scimpeller._encoders.gaegat.clusters import cluster_count, k_means
 from scimpeller._encoders.gaegat.graph_autoencoder import GraphAutoencoder, GraphEncoder
+from scimpeller._encoders.gaegat.rounds import Rounds
 from scimpeller._encoders.gaegat.settings import Gaegat
 from scimpeller._features.batch_mixing import mix_batches
-from scimpeller._graphs.adjacency import from_table, transitions, unweighted
+from scimpeller._graphs.adjacency import from_table, unweighted
 from scimpeller._graphs.neighbors import nearest
 from scimpeller._graphs.prune import prune
 from scimpeller._runtime.devices import put
 from scimpeller._runtime.messages import progress_bar
 
-MU = 0.5  # the first graph's weight in eq. 10
-# The rounds have settled when the clusters agree this well, or this share of the graph's weight moves.
-SETTLED_ARI = 0.99
-SETTLED_CHANGE = 0.01
 # Steps in the first round, and in each later one.
 _FEATURE_STEPS = (120, 10)
 _GRAPH_STEPS = (40, 5)
@@ -42,26 +37,13 @@ class Structure:
     rounds: dict[str, np.ndarray]
 
 
-def blend_graphs(first: sparse.csr_array, current: sparse.csr_array) -> sparse.csr_array:
-    """Eq. 10, with both graphs' rows scaled to sum to one."""
-    return MU * transitions(first) + (1 - MU) * transitions(current)
-
-
-def graph_change(before: sparse.csr_array, after: sparse.csr_array) -> float:
-    """The share of the edge weight that moved."""
-    return float(abs(after - before).sum() / (before.sum() + after.sum()))
-
-
 def iterate(
     values: torch.Tensor, weights: torch.Tensor, batch: np.ndarray, settings: Gaegat, rng: np.random.Generator
 ) -> Structure:
     """`values` is cells x genes on the log scale, and `weights` their weights in the feature autoencoder's loss."""
-    seed, figures, device = int(rng.integers(2**31)), [], values.device
+    seed, rounds, device = int(rng.integers(2**31)), Rounds(settings.max_rounds), values.device
     features = Autoencoder(values.mean(0)).to(device)
     optimiser, graphs = Adam(features.parameters()), GraphAutoencoder(WIDTHS[1], settings.n_heads, device)
-    first: Any = None
-    blended: Any = None
-    labels: Any = None
     with progress_bar(settings.max_rounds, "Clustering") as bar:
         for number in range(settings.max_rounds):
 
@@ -73,21 +55,16 @@ def iterate(
             latent = in_blocks(features.encode, values, device)
             latent = mix_batches((latent - latent.mean(0)) / (np.sqrt(latent.var(0).sum()) / 4 + 1e-6), batch, rng)
             graph = from_table(prune(*nearest(latent, settings.n_neighbors)))
-            first = graph if first is None else first
-            previous, blended = blended, blend_graphs(first, graph)
+            blended = rounds.blend(graph)
             embedding = latent
             if settings.graph_autoencoder:
                 embedding = graphs.fit(put(latent, device), graph, _GRAPH_STEPS[number > 0], rng)
             if number == 0:
                 n_clusters = settings.n_clusters or cluster_count(blended, seed)
-            before, labels = labels, k_means(embedding, n_clusters, seed, labels)
-            agreement = np.nan if before is None else adjusted_rand_score(before, labels)
-            change = np.nan if previous is None else graph_change(previous, blended)
-            figures.append((float(losses[-1]), labels.max() + 1, agreement, change))
+            labels = k_means(embedding, n_clusters, seed, rounds.labels)
             bar.update()
-            if agreement > SETTLED_ARI or change < SETTLED_CHANGE or number + 1 == settings.max_rounds:
+            if rounds.end(labels, float(losses[-1])):
                 break
             rebuilt = in_blocks(features, values, device).clip(0)
             values = put(reconstruct_by_cluster(features, rebuilt, labels, rng), device)
-    rounds = dict(zip(("feature_loss", "n_clusters", "ari", "graph_change"), map(np.array, zip(*figures))))
-    return Structure(latent, unweighted(graph), embedding, labels, graphs.encoder, rounds)
+    return Structure(latent, unweighted(graph), embedding, labels, graphs.encoder, rounds.figures())

@@ -7,6 +7,8 @@ from scimpeller._encoders.gaegat.network import MoleculeAutoencoder
 from scimpeller._encoders.network import Network
 from scimpeller._runtime.checks import check_integer, check_non_negative, check_positive
 
+_OF_THE_PAPERS_LOSS = ("alpha", "beta", "gamma1", "gamma2")
+
 
 @dataclass(frozen=True)
 class Gaegat:
@@ -16,6 +18,7 @@ class Gaegat:
     n_clusters: int | None = None
     max_rounds: int = 10
     graph_autoencoder: bool = True
+    width: int = 256
     alpha: float = 0.9
     beta: float = 0.001
     gamma1: float = 0.3
@@ -27,6 +30,7 @@ class Gaegat:
         for name in ("n_top_genes", "n_neighbors", "max_rounds", "n_clusters", "max_steps"):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name))
+        check_integer("width", self.width, 8)
         check_integer("n_heads", self.n_heads, 0)
         for name in ("alpha", "beta", "gamma1", "gamma2"):
             check_non_negative(name, getattr(self, name), 1 if name in ("alpha", "beta") else float("inf"))
@@ -34,7 +38,15 @@ class Gaegat:
 
     @classmethod
     def resolve(cls, objective: str, **chosen: Any) -> "Gaegat":
+        if objective != "published" and (unused := [name for name in _OF_THE_PAPERS_LOSS if name in chosen]):
+            raise ValueError(
+                f"{unused[0]} weighs a term of the paper's loss. Leave it out, or pass objective='published'."
+            )
+        if objective == "published" and "width" in chosen:
+            raise ValueError("Under objective='published' the layers have the paper's widths. Leave width out.")
+        if "n_heads" in chosen and not chosen.get("graph_autoencoder", True):
+            raise ValueError("n_heads has no effect with graph_autoencoder=False. Leave one of them out.")
         return cls(**chosen)
 
     def network(self, n_features: int, spatial: bool) -> Network:
-        return MoleculeAutoencoder(n_features)
+        return MoleculeAutoencoder(n_features, self.width, self.n_heads, self.graph_autoencoder)

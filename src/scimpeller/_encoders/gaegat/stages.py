@@ -1,4 +1,4 @@
-"""scGAEGAT's stages on a bounded sample of cells, and their results carried to the rest."""
+"""The paper's stages on a bounded sample of cells, and their results carried to the rest."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +17,11 @@ from scimpeller._features.basis import fit_basis
 from scimpeller._features.feature_map import project_all
 from scimpeller._features.log_counts import log_values
 from scimpeller._features.sample import choose_cells
-from scimpeller._graphs.adjacency import from_table, transitions
+from scimpeller._graphs.adjacency import from_table, majority, transitions
 from scimpeller._graphs.neighbors import nearest
 from scimpeller._graphs.prune import prune
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.operations import measured
-from scimpeller._matrix.split import TEST, Split
 from scimpeller._runtime.devices import put, torch_threads
 from scimpeller._runtime.products import product
 from scimpeller._runtime.workers import n_threads
@@ -40,27 +39,11 @@ class Stages:
     structure: Structure
 
 
-def cluster(data: Data, settings: Gaegat, seed: int, device: Any) -> tuple[Clustering, np.ndarray]:
-    """The clusters, and the weight that eq. 11 and 12 give each cell, from all but the test molecules."""
-    clustering = clusters_of_all_cells(
-        data, run_stages(data, settings, seed, device, Split(seed, data.has_counts)), settings, seed
-    )
-    # Eq. 12's weight grows with a cluster, and would drown rare types; here it counts a cluster's share of the cells.
-    sizes, degree = np.bincount(clustering.labels), np.bincount(clustering.attention.indices, minlength=data.n_cells)
-    weights = 1 + settings.gamma1 * degree / degree.mean() + settings.gamma2 * sizes[clustering.labels] / data.n_cells
-    return clustering, (weights / weights.mean()).astype(np.float32)
-
-
-def run_stages(data: Data, settings: Gaegat, seed: int, device: Any, without: Split | None) -> Stages:
+def run_stages(data: Data, settings: Gaegat, seed: int, device: Any) -> Stages:
     rows = np.flatnonzero(choose_cells(data, seed, _MAX_CELLS).reference)
     if settings.n_clusters is not None and settings.n_clusters > len(rows):
         raise ValueError(f"n_clusters={settings.n_clusters} is more than the {len(rows)} cells that are clustered.")
     counts, factor = measured(data.counts.rows(rows)), data.log_factor[rows]
-    if without is not None:
-        # Normalised to a typical cell's total, whatever the input's scale: a larger one blows up single molecules.
-        factor = (np.median(data.total[rows]) / data.total[rows]).astype(np.float32)
-        if without.has_counts:
-            counts = without.deal(counts, rows, np.arange(data.n_genes), (TEST, 1 - TEST))[1]
     logged = log_values(counts, factor)
     genes = top_genes(logged, np.flatnonzero(data.common), settings.n_top_genes)
     logged = logged[:, genes]
@@ -86,8 +69,5 @@ def clusters_of_all_cells(data: Data, stages: Stages, settings: Gaegat, seed: in
         graph = outside + sparse.csr_array((edges.data, (rows[edges.row], rows[edges.col])), shape=outside.shape)
         to_sample = transitions(outside)[:, rows]
         latent = product(to_sample, latent)
-        embedding, labels = (
-            product(to_sample, embedding),
-            product(to_sample, np.eye(labels.max() + 1)[labels]).argmax(1),
-        )
+        embedding, labels = product(to_sample, embedding), majority(to_sample, labels)
     return Clustering(labels, embedding, found.graph_encoder.attention(latent, graph), found.rounds)
