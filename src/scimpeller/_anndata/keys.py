@@ -37,8 +37,7 @@ class ResultKeys:
     """The keys of one result."""
 
     def __init__(self, key: str) -> None:
-        if not isinstance(key, str) or not key or "/" in key:
-            raise ValueError(f"key_added must be a non-empty string without '/', not {key!r}.")
+        check_key(key)
         self.main, self.sd = key, f"{key}_sd"
         self.gain, self.signal, self.cluster = f"{key}_gain", f"{key}_signal", f"{key}_cluster"
         self.embedding, self.niche, self.graph_embedding = f"X_{key}", f"X_{key}_niche", f"X_{key}_graph"
@@ -91,3 +90,36 @@ REFERENCE_LACKS = "reference_lacks"
 PREDICTED_LABEL = "predicted_label"
 LABEL_PROBABILITY = "predicted_label_probability"
 LABEL_PROBABILITIES = "predicted_label_probabilities"
+
+# Of tl.spatial_genes, tl.coexpression and tl.domains.
+ANSWERED_BY = "scimpeller_function"
+COEXPRESSION = "coexpression"
+SPATIAL_DOMAIN = "spatial_domain"
+
+
+class SpatialGeneKeys:
+    """The keys of one test for spatial genes."""
+
+    def __init__(self, key: str) -> None:
+        check_key(key)
+        self.q, self.effect, self.evidence = f"{key}_q", f"{key}_effect", f"{key}_evidence"
+        self.record = f"{key}_genes"
+
+
+class DomainKeys:
+    """The keys of one division into domains."""
+
+    def __init__(self, key: str) -> None:
+        check_key(key)
+        self.main, self.probability, self.colors = key, f"{key}_probability", f"{key}_colors"
+
+
+def check_key(key: str) -> None:
+    if not isinstance(key, str) or not key or "/" in key:
+        raise ValueError(f"key_added must be a non-empty string without '/', not {key!r}.")
+
+
+def is_answer(adata: AnnData, key: str, function: str) -> bool:
+    """Whether `tl.<function>` wrote the record under `key`."""
+    entry = adata.uns.get(key)
+    return hasattr(entry, "keys") and entry.get(ANSWERED_BY) == function

@@ -1,0 +1,1 @@
+"""Statistics that answer questions about genes and tissue, on arrays."""
