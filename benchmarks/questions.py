@@ -1,6 +1,6 @@
 """Spatial genes, co-expression and domains, against known truth and their peers.
 
-The studies of spatial genes need squidpy, and `banksy` needs pybanksy.
+The studies of spatial genes need squidpy, and `banksy` needs pybanksy. Times are CPU seconds, so run it on one thread.
 """
 
 import contextlib
@@ -10,22 +10,26 @@ import time
 import anndata
 import numpy as np
 import pandas as pd
-import psutil
 import scanpy as sc
 from common import command, dense, imputed, load, shares, show
-from measure import isolated, tissue_file, watched
 from scipy import ndimage, sparse, stats
+from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 import scimpeller as si
 
 TISSUES = ("dlpfc_151673", "merfish_hypothalamus", "xenium_breast", "slideseq_ovary")
+LAYERED = ("dlpfc_151673", "dlpfc_151674", "dlpfc_151510", "starmap_mpfc")
 
 
 def timed(function, *arguments, **options):
     """A call's result, and its CPU seconds."""
     start = time.process_time()
     return function(*arguments, **options), time.process_time() - start
+
+
+def silence():
+    return contextlib.redirect_stdout(io.StringIO())
 
 
 def with_genes(adata, counts):
@@ -50,7 +54,7 @@ def morans(adata):
     adata = anndata.AnnData(adata.X.astype(np.float32), var=adata.var[[]], obsm={"spatial": adata.obsm["spatial"]})
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
-    with contextlib.redirect_stdout(io.StringIO()):
+    with silence():
         sq.gr.spatial_neighbors(adata, coord_type="generic")
         table = sq.gr.spatial_autocorr(adata, mode="moran", copy=True).loc[adata.var_names]
     p = table["pval_norm"].fillna(1)
@@ -167,6 +171,21 @@ def spatial_halves(seeds):
     show("Of the top 100 in half of the molecules, those in the other half's; and CPU time", rows, by="data", digits=3)
 
 
+def spatial_within(seeds):
+    rows, tissue = [], load("merfish_hypothalamus")
+    types, is_spatial = tissue.obs["label"].cat.codes.to_numpy(), np.arange(120) < 20
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        log_rate = rng.normal(-2, 1, (types.max() + 1, 120))[types] + rng.normal(0, 0.4, (tissue.n_obs, 120))
+        log_rate[:, is_spatial] += 0.4 * fields(tissue.obsm["spatial"], 4, 20, rng)
+        adata = with_genes(tissue, rng.poisson(relative_depth(tissue) * np.exp(log_rate)))
+        for within in (None, "label"):
+            called = si.tl.spatial_genes(adata, within=within)["q"][adata.var_names[-120:]].to_numpy() <= 0.05
+            rows.append({"within": str(within), "of 100 that only follow type": float(called[~is_spatial].sum())})
+            rows[-1]["of 20 that also vary within types"] = float(called[is_spatial].sum())
+    show("Genes called among those planted in merfish_hypothalamus", rows, by="within", digits=3)
+
+
 def eight_modules(seed):
     """The counts and true shares of `biology.py modules`."""
     rng, module = np.random.default_rng(seed), np.arange(600) % 12  # modules 8 to 11 are independent genes
@@ -220,7 +239,9 @@ def coexpression_error(seeds):
             planted = tissue.n_vars + np.arange(20)
             row = {"counts a spot": str(level), "true": np.diag(np.corrcoef(rate.T), 1)[::2].mean()}
             row["raw"] = np.diag(np.corrcoef(shares(counts)[:, planted].T), 1)[::2].mean()
-            row["asked alone"] = np.mean([correlate(counts, pair)[0]["correlation"][0] for pair in planted.reshape(-1, 2)])
+            row["asked alone"] = np.mean(
+                [correlate(counts, pair)[0]["correlation"][0] for pair in planted.reshape(-1, 2)]
+            )
             among = correlate(counts, np.r_[planted, strongest])[1]["correlation"]
             rows.append(row | {"among 500 genes": np.diag(among, 1)[:20:2].mean()})
     show("Ten lone pairs of genes planted in dlpfc_151673", rows, by="counts a spot", digits=2)
@@ -239,7 +260,118 @@ def coexpression_null(seeds):
     show("124,750 pairs of independent genes", rows, by=["SD of log depth", "genes"], digits=2)
 
 
-STUDIES = [spatial_null, spatial_power, spatial_effect, spatial_halves, coexpression_error, coexpression_null]
+def coexpression_time(seeds):
+    adata = si.datasets.cells(n_cells=100_000, n_genes=2000, keep_truth=False)
+    rows = [{"genes": "2,000", "seconds": timed(si.tl.coexpression, adata)[1]} for _ in seeds]
+    show("CPU time for 100,000 cells", rows, by="genes", digits=3)
+
+
+def ari(adata, domain):
+    labelled = adata.obs["label"].notna().to_numpy()
+    return adjusted_rand_score(adata.obs["label"][labelled], np.asarray(domain)[labelled])
+
+
+def with_mean_of_dlpfc(rows):
+    return rows + [row | {"data": "DLPFC, mean"} for row in rows if row["data"].startswith("dlpfc")]
+
+
+def domains(seeds):
+    """Times include the imputation. A first run, which loads and compiles code, is not timed."""
+    si.tl.domains(si.datasets.tissue())
+    rows = []
+    for name in (*LAYERED, "st_her2_h1"):
+        for seed in seeds:
+            adata, imputing = timed(imputed, load(name), rng=seed)
+            dividing = timed(si.tl.domains, adata, n_domains=adata.obs["label"].nunique(), rng=seed)[1]
+            row = {"data": name, "ARI, number given": ari(adata, adata.obs["spatial_domain"])}
+            si.tl.domains(adata, rng=seed)
+            row["ARI, number chosen"] = ari(adata, adata.obs["spatial_domain"])
+            row["chosen"] = float(adata.obs["spatial_domain"].nunique())
+            rows.append(row | {"seconds": imputing + dividing, "without imputing": dividing})
+    show("Domains against the published labels", with_mean_of_dlpfc(rows), by="data", spread=True, digits=3)
+
+
+def banksy_components(adata, weight):
+    """BANKSY's defaults on 2,000 variable genes. As in its tutorials, each section is scaled alone."""
+    from banksy.embed_banksy import generate_banksy_matrix
+    from banksy.initialize_banksy import initialize_banksy
+
+    adata = adata.copy()
+    sc.pp.normalize_total(adata)
+    if adata.n_vars > 2000:
+        variable = sc.pp.highly_variable_genes(sc.pp.log1p(adata, copy=True), n_top_genes=2000, inplace=False)
+        adata = adata[:, variable["highly_variable"].to_numpy()]
+    matrix = np.empty((adata.n_obs, 3 * adata.n_vars), dtype=np.float32)
+    for cells in sections(adata):
+        part, no_plots = adata[cells].copy(), {"plt_edge_hist": False, "plt_nbr_weights": False, "plt_theta": False}
+        graphs = initialize_banksy(part, ("x", "y", "spatial"), **no_plots)
+        matrix[cells] = generate_banksy_matrix(part, graphs, [weight], max_m=1, verbose=False)[1].X
+    return PCA(20, random_state=0).fit_transform(np.nan_to_num(matrix))
+
+
+def sections(adata):
+    return list(adata.obs.groupby("section").indices.values()) if "section" in adata.obs else [np.arange(adata.n_obs)]
+
+
+def banksy_domains(adata, weight, seed):
+    """Leiden clusters at a resolution that gives the true number, refined once; and the seconds of the search."""
+    from banksy.main import LeidenPartition
+    from banksy_utils.refine_clusters import refine_once
+
+    partitioner, wanted = LeidenPartition(banksy_components(adata, weight), num_nn=50), adata.obs["label"].nunique()
+    low, high, seconds = 0, 1.2, []
+    for _ in range(8):
+        (found, _), spent = timed(partitioner.partition, (low + high) / 2, n_iterations=-1, seed=seed)
+        seconds.append(spent)
+        if found.num_labels == wanted:
+            break
+        low, high = (low, (low + high) / 2) if found.num_labels > wanted else ((low + high) / 2, high)
+    domain = np.array(found.dense)
+    for cells in sections(adata):
+        domain[cells] = refine_once(adata[cells], list(domain[cells]), None, ("x", "y", "spatial"))[0]
+    return domain, sum(seconds[:-1])
+
+
+def banksy(seeds):
+    si.tl.domains(si.datasets.tissue())
+    rows = []
+    for name in LAYERED:
+        for seed in seeds:
+            adata = load(name)
+            options = {
+                "n_domains": adata.obs["label"].nunique(),
+                "library_key": "section" if "section" in adata.obs else None,
+            }
+            seconds = timed(si.tl.domains, adata, rng=seed, **options)[1]
+            rows.append({"data": name, "method": "scimpeller", "ARI": ari(adata, adata.obs["spatial_domain"])})
+            rows[-1]["seconds"] = seconds
+            for weight in (0.2, 0.8):
+                with silence():
+                    (domain, searching), seconds = timed(banksy_domains, adata, weight, seed)
+                rows.append({"data": name, "method": f"BANKSY, lambda {weight}", "ARI": ari(adata, domain)})
+                rows[-1] |= {"seconds": seconds, "of those, finding the resolution": searching}
+    rows += [row | {"data": "mean"} for row in rows]
+    show("Domains from the counts, with the number given", rows, by=["data", "method"], digits=3)
+
+
+def conditions(seeds):
+    rows = []
+    for seed in seeds:
+        rng, cells = np.random.default_rng(seed), si.datasets.cells(rng=seed)
+        treated = rng.random(cells.n_obs) < 0.5
+        induced = rng.poisson(relative_depth(cells) * treated[:, None])
+        adata = anndata.AnnData(np.column_stack([dense(cells.X), induced]), obs={"treated": treated})
+        for batch_key in (None, "treated"):
+            gene = imputed(adata, batch_key=batch_key, rng=seed).layers["imputed"][:, -1]
+            rows.append({"batch_key": str(batch_key), "share in the silent sample": gene[~treated].sum() / gene.sum()})
+    show("One gene, induced to one count a cell in one of two samples", rows, by="batch_key", digits=2)
+
+
+STUDIES = [
+    *(spatial_null, spatial_power, spatial_effect, spatial_halves, spatial_within),
+    *(coexpression_error, coexpression_null, coexpression_time),
+    *(domains, banksy, conditions),
+]
 
 if __name__ == "__main__":
     command(__doc__, STUDIES, repeats=3)

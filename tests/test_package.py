@@ -22,6 +22,7 @@ LAYERS = [
     "_files",
     "_anndata",
     "_evaluation",
+    "_questions",
     "_pipeline",
     "_reference",
     "_gene_model",

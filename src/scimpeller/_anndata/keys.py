@@ -93,8 +93,7 @@ LABEL_PROBABILITIES = "predicted_label_probabilities"
 
 # Of tl.spatial_genes, tl.coexpression and tl.domains.
 ANSWERED_BY = "scimpeller_function"
-COEXPRESSION = "coexpression"
-SPATIAL_DOMAIN = "spatial_domain"
+PASSING_RESULT = "imputed_for_domains"  # of an imputation that is not kept
 
 
 class SpatialGeneKeys:
@@ -111,7 +110,7 @@ class DomainKeys:
 
     def __init__(self, key: str) -> None:
         check_key(key)
-        self.main, self.probability, self.colors = key, f"{key}_probability", f"{key}_colors"
+        self.main, self.probability = key, f"{key}_probability"
 
 
 def check_key(key: str) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._matrix.operations import batch_sums, drop_unmeasured, measured, unmeasured, with_data
+from scimpeller._questions.strata import membership
 from scimpeller._runtime.jit import kernel
 from scimpeller._runtime.products import plain
 
@@ -38,10 +39,11 @@ class DepthTrend:
         _subtract_lines(*plain(known), self.stratum, self.position, *lines, out)
         return drop_unmeasured(out, values)
 
-    def removed_from(self, values: np.ndarray) -> np.ndarray:
-        """The residuals of one dense vector over the cells."""
-        level, slope = np.bincount(self.stratum, values) / self.sizes, np.bincount(self.stratum, values * self.position)
-        return values - level[self.stratum] - slope[self.stratum] * self.position
+    def basis(self) -> sparse.csr_array:
+        """Orthonormal rows over the cells that span the lines: each stratum's level, and then each one's slope."""
+        strata = membership(self.stratum)
+        rows = self.sizes[self.stratum] ** -0.5, self.position
+        return sparse.vstack([with_data(strata, row[strata.indices]) for row in rows], format="csr", dtype=np.float32)
 
     def power_sums(self, residuals: np.ndarray) -> np.ndarray:
         """3 x strata x genes: the sums of the residuals' second, third and fourth powers."""
@@ -80,7 +82,12 @@ def _add_powers(
     residuals: np.ndarray, stratum: np.ndarray, second: np.ndarray, third: np.ndarray, fourth: np.ndarray
 ) -> None:
     for cell in range(len(residuals)):
-        row, squares, cubes, fourths = residuals[cell], second[stratum[cell]], third[stratum[cell]], fourth[stratum[cell]]
+        row, squares, cubes, fourths = (
+            residuals[cell],
+            second[stratum[cell]],
+            third[stratum[cell]],
+            fourth[stratum[cell]],
+        )
         for gene in range(len(row)):
             value = np.float64(row[gene])
             square = value * value

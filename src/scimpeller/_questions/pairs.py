@@ -23,7 +23,7 @@ class Neighbors:
 
     def times(self, values: np.ndarray) -> np.ndarray:
         """K @ values."""
-        return self.upper @ values + self.upper.T @ values
+        return product(self.upper, values) + product(self.upper.T, values)
 
     def agreement(self, values: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """x' K x for each column x."""
@@ -42,7 +42,7 @@ class Patches:
     members: sparse.csr_array  # P, patches x cells
 
     def times(self, values: np.ndarray) -> np.ndarray:
-        return self.members.T @ (self.members @ values) - values
+        return product(self.members.T.tocsr(), product(self.members, values)) - values
 
     def agreement(self, values: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """`squares` is x'x, which all sizes of patch share."""

@@ -39,7 +39,9 @@ def _effects(
     expected *= weight[:, None]
     squares, scale = column_dots(residuals, residuals), column_dots(expected, expected)
     # Covariance falls with distance, so each distance gives a lower bound. The larger patches' are the less noisy.
-    shared = [pairs.agreement(residuals, squares) / np.maximum(pairs.agreement(expected, scale), 1e-30) for pairs in near]
+    shared = [
+        pairs.agreement(residuals, squares) / np.maximum(pairs.agreement(expected, scale), 1e-30) for pairs in near
+    ]
     spatial, noise = np.max(shared, axis=0).clip(0), np.zeros(len(genes))
     if has_counts:
         # Given its depth a cell's count is binomial, and the lines have taken up a little of the noise.

@@ -21,8 +21,9 @@ from scimpeller._questions.depth_trend import DepthTrend
 from scimpeller._questions.p_values import Null
 from scimpeller._questions.pairs import Pairs
 from scimpeller._questions.strata import membership
+from scimpeller._runtime.products import product
 
-_PROBES = 32
+_PROBES, _PROBES_AT_ONCE = 32, 16
 _NULL_DRAWS = 50_000
 
 
@@ -57,13 +58,19 @@ def _overlap(trend: DepthTrend, near: list[Pairs], rng: np.random.Generator) -> 
 
     With M the matrix that takes residuals, their covariances are 2 tr(M K M K'), estimated on random vectors.
     """
-    n_cells, covariance, whole = len(trend.stratum), np.zeros((len(near),) * 2), np.zeros(len(near))
-    for _ in range(_PROBES):
-        probe = rng.standard_normal(n_cells)
-        residual = trend.removed_from(probe)
-        images = np.array([trend.removed_from(pairs.times(residual)) for pairs in near])
+    basis = trend.basis()
+    by_cells = basis.T.tocsr()
+
+    def less_lines(values: np.ndarray) -> np.ndarray:
+        return values - product(by_cells, product(basis, values))
+
+    covariance, whole = np.zeros((len(near),) * 2), np.zeros(len(near))
+    for _ in range(_PROBES // _PROBES_AT_ONCE):
+        probes = rng.standard_normal((len(trend.stratum), _PROBES_AT_ONCE), dtype=np.float32)
+        residuals = less_lines(probes)
+        images = np.array([less_lines(pairs.times(residuals)).ravel() for pairs in near])
         covariance += images @ images.T
-        whole += [np.square(pairs.times(probe)).sum() for pairs in near]
+        whole += [np.square(pairs.times(probes)).sum(dtype=float) for pairs in near]
     sd = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
     return np.minimum(sd**2 / np.maximum(whole, 1e-30), 1), covariance / np.outer(sd, sd)
 
@@ -75,7 +82,9 @@ def _distance(pairs: Pairs, trend: DepthTrend, kept: float) -> Distance:
     return Distance(pairs, between, between.diagonal() / trend.sizes + slopes.diagonal(), kept)
 
 
-def _statistics(counts: sparse.csc_array, genes: np.ndarray, trend: DepthTrend, distances: list[Distance]) -> np.ndarray:
+def _statistics(
+    counts: sparse.csc_array, genes: np.ndarray, trend: DepthTrend, distances: list[Distance]
+) -> np.ndarray:
     """4 x distances x genes: the statistic less its mean, and the fields of its `Null`."""
     residuals = trend.residuals(with_data(counts, np.sqrt(counts.data)))
     second, third, fourth = trend.power_sums(residuals)

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from scimpeller import __version__
 from scimpeller._anndata import keys
-from scimpeller._anndata.reading import Reading
+from scimpeller._anndata.reading import Reading, has_space
 from scimpeller._questions.strata import crossed
 
 _LEAST_MEAN_SIZE = 5
@@ -22,6 +22,22 @@ def check_free(adata: AnnData, function: str, record: str, others: list[tuple[st
             f"adata has {', '.join(taken)}, which is not a result of si.tl.{function}. "
             "Delete or rename it, or change key_added."
         )
+
+
+def check_space(adata: AnnData, spatial_key: str) -> None:
+    if not has_space(adata, spatial_key):
+        raise ValueError(
+            "This needs the cells' coordinates. Put them in obsm['spatial'], or name them with spatial_key."
+        )
+
+
+def samples_of_impute(
+    adata: AnnData, library_key: str | None, batch_key: str | None, key: str = "imputed"
+) -> tuple[str | None, str | None]:
+    """The two keys. One that is not given is that of the stored result, if its column is still there."""
+    params = adata.uns[key]["params"] if keys.is_result(adata, key) else {}
+    stored = {name: params[name] for name in ("library_key", "batch_key") if params.get(name) in adata.obs.columns}
+    return library_key or stored.get("library_key"), batch_key or stored.get("batch_key")
 
 
 def check_groups(*labels: np.ndarray) -> None:

@@ -15,7 +15,7 @@ from scimpeller._anndata.values import locate
 from scimpeller._questions.coexpression import correlate
 from scimpeller._questions.strata import crossed
 from scimpeller._runtime.workers import use_threads
-from scimpeller.tl._answers import check_free, check_groups, make_record
+from scimpeller.tl._answers import check_free, check_groups, make_record, samples_of_impute
 
 # Time and memory grow with the square of the genes.
 _MOST_GENES = 5000
@@ -88,8 +88,7 @@ def coexpression(
             f"genes must name from 2 to {_MOST_GENES:,} different genes, not {len(columns):,}. "
             "Pass those that you ask about, or the highly variable ones."
         )
-    if library_key is None and batch_key is None:
-        library_key, batch_key = _samples_of_impute(adata)
+    library_key, batch_key = samples_of_impute(adata, library_key, batch_key)
     group, section = group_codes(adata, "within", within), group_codes(adata, "library_key", library_key)
     with use_threads(n_jobs):
         reading = read(adata, source, library_key=library_key, batch_key=batch_key)
@@ -111,12 +110,6 @@ def coexpression(
     }
     write(adata, {"uns": {key_added: record}})
     return table.iloc[np.lexsort([-np.abs(found.correlation), found.p])].reset_index(drop=True)
-
-
-def _samples_of_impute(adata: AnnData) -> tuple[str | None, str | None]:
-    params = adata.uns["imputed"]["params"] if keys.is_result(adata, "imputed") else {}
-    library_key, batch_key = (params.get(name) for name in ("library_key", "batch_key"))
-    return library_key if library_key in adata.obs else None, batch_key if batch_key in adata.obs else None
 
 
 def _square(pairs: np.ndarray, diagonal: float) -> np.ndarray:

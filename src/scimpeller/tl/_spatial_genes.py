@@ -11,7 +11,7 @@ from scimpeller._anndata.space import group_codes, read_coordinates
 from scimpeller._anndata.values import locate
 from scimpeller._questions.spatial_genes import find_spatial_genes
 from scimpeller._runtime.workers import use_threads
-from scimpeller.tl._answers import check_free, check_groups, make_record
+from scimpeller.tl._answers import check_free, check_groups, check_space, make_record, samples_of_impute
 
 
 def spatial_genes(
@@ -40,8 +40,10 @@ def spatial_genes(
     within
         A column of ``obs``, such as cell types. Only variation among the cells of one type then counts, so a marker
         is not called just because its type lies in one place.
-    layer, use_raw, scale, spatial_key, library_key, batch_key, n_jobs
-        As in :func:`impute`. Differences between sections or batches never count as spatial.
+    layer, use_raw, scale, spatial_key, n_jobs
+        As in :func:`impute`.
+    library_key, batch_key
+        Sections and samples. Differences between them never count. By default, those that :func:`impute` was given.
     key_added
         Replaces ``spatial`` in the keys that are written.
 
@@ -68,10 +70,11 @@ def spatial_genes(
     check_writable(adata)
     check_free(adata, "spatial_genes", names.record, [("var", key) for key in (names.q, names.effect, names.evidence)])
     columns, group = output_columns(adata, source, None), group_codes(adata, "within", within)
-    coordinates = read_coordinates(adata, spatial_key)
+    check_space(adata, spatial_key)
+    library_key, batch_key = samples_of_impute(adata, library_key, batch_key)
     with use_threads(n_jobs):
         reading = read(adata, source, spatial_key, library_key, batch_key)
-        cells = reading.values.cells
+        cells, coordinates = reading.values.cells, read_coordinates(adata, reading.spatial_key or spatial_key)
         section = group_codes(adata, "library_key", reading.library_key)[cells]
         check_groups(reading.data.batch, section, group[cells])
         found = find_spatial_genes(reading.data, coordinates[cells], section, group[cells])
