@@ -108,6 +108,7 @@ class SpatialGeneKeys:
         check_key(key)
         self.q, self.effect, self.evidence = f"{key}_q", f"{key}_effect", f"{key}_evidence"
         self.record = f"{key}_genes"
+        self.columns = [("var", name) for name in (self.q, self.effect, self.evidence)]
 
 
 class DomainKeys:
@@ -116,14 +117,9 @@ class DomainKeys:
     def __init__(self, key: str) -> None:
         check_key(key)
         self.main, self.probability = key, f"{key}_probability"
+        self.columns = [("obs", self.main), ("obs", self.probability)]
 
 
 def check_key(key: str) -> None:
     if not isinstance(key, str) or not key or "/" in key:
         raise ValueError(f"key_added must be a non-empty string without '/', not {key!r}.")
-
-
-def is_answer(adata: AnnData, key: str, function: str) -> bool:
-    """Whether `tl.<function>` wrote the record under `key`."""
-    entry = adata.uns.get(key)
-    return hasattr(entry, "keys") and entry.get(ANSWERED_BY) == function

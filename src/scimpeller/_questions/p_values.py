@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
+CALLED = 0.05  # the q-value up to which a gene or a pair counts as found
 _LEAST_SKEW = 0.01  # below it, a gamma is as good as normal and slow to evaluate
 _UNDERFLOW = 1e-290
 

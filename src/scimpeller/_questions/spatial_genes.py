@@ -6,14 +6,11 @@ import numpy as np
 
 from scimpeller._matrix.data import Data
 from scimpeller._questions.depth_trend import DepthTrend
-from scimpeller._questions.p_values import q_values
+from scimpeller._questions.p_values import CALLED, q_values
 from scimpeller._questions.pairs import near_pairs
 from scimpeller._questions.spatial_effect import spatial_effects
 from scimpeller._questions.spatial_test import spatial_p_values
 from scimpeller._questions.strata import crossed, depth_strata
-
-# A gene above this q-value gets no effect: both of the variances in its ratio may be noise.
-CALLED = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ def find_spatial_genes(data: Data, coordinates: np.ndarray, section: np.ndarray,
     near = near_pairs(data.spatial_graph, coordinates, section)
     evidence, p = spatial_p_values(data.counts, DepthTrend.of(stratum, np.sqrt(depth)), near)
     q, effect = q_values(p), np.zeros(data.n_genes)
+    # The other genes get no effect: both of the variances in its ratio may be noise.
     called = np.flatnonzero(q <= CALLED)
     effect[called] = spatial_effects(data.counts, called, depth, stratum, near, data.has_counts)
     return SpatialGenes(evidence, p, q, effect)

@@ -8,6 +8,8 @@ from anndata import AnnData
 from scipy.spatial.distance import squareform
 
 from scimpeller._anndata import keys
+from scimpeller._anndata.answers import check_free, make_record
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._anndata.reading import read
 from scimpeller._anndata.results import check_writable, for_all_cells, output_columns, write
 from scimpeller._anndata.space import group_codes
@@ -15,7 +17,7 @@ from scimpeller._anndata.values import locate
 from scimpeller._questions.coexpression import correlate
 from scimpeller._questions.strata import crossed
 from scimpeller._runtime.workers import use_threads
-from scimpeller.tl._answers import check_free, check_groups, make_record, samples_of_impute
+from scimpeller.tl._grouping import check_groups, samples_of_impute
 
 # Time and memory grow with the square of the genes.
 _MOST_GENES = 5000
@@ -81,6 +83,7 @@ def coexpression(
     source = locate(adata, layer, use_raw, scale)
     keys.check_key(key_added)
     check_writable(adata)
+    target, adata = adata, with_annotations_loaded(adata)
     check_free(adata, "coexpression", key_added, [])
     columns = output_columns(adata, source, adata.var_names if genes is None else genes)
     if not 2 <= len(columns) <= _MOST_GENES:
@@ -108,7 +111,7 @@ def coexpression(
         "se": _square(found.se, 0),
         "q": _square(found.q, np.nan),
     }
-    write(adata, {"uns": {key_added: record}})
+    write(target, {"uns": {key_added: record}})
     return table.iloc[np.lexsort([-np.abs(found.correlation), found.p])].reset_index(drop=True)
 
 

@@ -7,6 +7,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scimpeller._anndata import keys
+from scimpeller._anndata.answers import check_free, make_record
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._anndata.results import check_writable, deliver
 from scimpeller._anndata.space import read_space
 from scimpeller._anndata.values import locate
@@ -16,7 +18,7 @@ from scimpeller._questions.domains import CELLS_PER_DOMAIN, find_domains
 from scimpeller._runtime.checks import as_seed, check_integer
 from scimpeller._runtime.messages import logger
 from scimpeller._runtime.workers import use_threads
-from scimpeller.tl._answers import check_free, check_space, make_record, samples_of_impute
+from scimpeller.tl._grouping import required_positions, samples_of_impute
 from scimpeller.tl._impute import impute
 
 _MOST_DOMAINS = 100
@@ -86,10 +88,11 @@ def domains(
     """
     names, seed = keys.DomainKeys(key_added), as_seed(rng)
     check_writable(adata, copy)
-    check_free(adata, "domains", names.main, [("obs", names.main), ("obs", names.probability)])
+    target, adata = adata, with_annotations_loaded(adata)
+    check_free(adata, "domains", names.main, names.columns)
     check_integer("n_rings", n_rings)
     _check_number(n_domains, adata.n_obs)
-    check_space(adata, spatial_key)
+    spatial_key = required_positions(adata, spatial_key)
     if key != "imputed" and not keys.is_result(adata, key):
         raise KeyError(f"There is no result under key={key!r}. Pass the key_added that si.tl.impute was given.")
     library_key, batch_key = samples_of_impute(adata, library_key, batch_key, key)
@@ -114,7 +117,7 @@ def domains(
     column = pd.Categorical.from_codes(label, [str(number) for number in range(n_found)])
     params = inputs | placed | {"n_domains": n_domains, "n_rings": n_rings, "rng": seed}
     obs, uns = {names.main: column, names.probability: probability}, {names.main: make_record("domains", params)}
-    return deliver(adata, {"obs": obs, "uns": uns}, copy)
+    return deliver(target, {"obs": obs, "uns": uns}, copy)
 
 
 def _check_number(n_domains: int | None, n_cells: int) -> None:

@@ -5,13 +5,15 @@ import pandas as pd
 from anndata import AnnData
 
 from scimpeller._anndata import keys
+from scimpeller._anndata.answers import check_free, make_record
+from scimpeller._anndata.on_disk import with_annotations_loaded
 from scimpeller._anndata.reading import read
 from scimpeller._anndata.results import check_writable, output_columns, write
 from scimpeller._anndata.space import group_codes, read_coordinates
 from scimpeller._anndata.values import locate
 from scimpeller._questions.spatial_genes import find_spatial_genes
 from scimpeller._runtime.workers import use_threads
-from scimpeller.tl._answers import check_free, check_groups, check_space, make_record, samples_of_impute
+from scimpeller.tl._grouping import check_groups, required_positions, samples_of_impute
 
 
 def spatial_genes(
@@ -68,13 +70,14 @@ def spatial_genes(
     """
     source, names = locate(adata, layer, use_raw, scale), keys.SpatialGeneKeys(key_added)
     check_writable(adata)
-    check_free(adata, "spatial_genes", names.record, [("var", key) for key in (names.q, names.effect, names.evidence)])
+    target, adata = adata, with_annotations_loaded(adata)
+    check_free(adata, "spatial_genes", names.record, names.columns)
     columns, group = output_columns(adata, source, None), group_codes(adata, "within", within)
-    check_space(adata, spatial_key)
+    spatial_key = required_positions(adata, spatial_key)
     library_key, batch_key = samples_of_impute(adata, library_key, batch_key)
     with use_threads(n_jobs):
         reading = read(adata, source, spatial_key, library_key, batch_key)
-        cells, coordinates = reading.values.cells, read_coordinates(adata, reading.spatial_key or spatial_key)
+        cells, coordinates = reading.values.cells, read_coordinates(adata, spatial_key)
         section = group_codes(adata, "library_key", reading.library_key)[cells]
         check_groups(reading.data.batch, section, group[cells])
         found = find_spatial_genes(reading.data, coordinates[cells], section, group[cells])
@@ -83,5 +86,5 @@ def spatial_genes(
     table.iloc[reading.values.genes] = np.column_stack([getattr(found, name) for name in table])
     var = {getattr(names, name): table[name].to_numpy()[columns] for name in ("q", "effect", "evidence")}
     params = {"within": within, "layer": layer, "use_raw": use_raw, "scale": scale}
-    write(adata, {"var": var, "uns": {names.record: make_record("spatial_genes", params, reading)}})
+    write(target, {"var": var, "uns": {names.record: make_record("spatial_genes", params, reading)}})
     return table.sort_values("evidence", ascending=False, kind="stable")
