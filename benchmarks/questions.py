@@ -297,10 +297,10 @@ def banksy_components(adata, weight):
     from banksy.initialize_banksy import initialize_banksy
 
     adata = adata.copy()
+    adata.X = adata.X.astype(np.float32)
+    sc.experimental.pp.highly_variable_genes(adata, n_top_genes=min(2000, adata.n_vars))
     sc.pp.normalize_total(adata)
-    if adata.n_vars > 2000:
-        variable = sc.pp.highly_variable_genes(sc.pp.log1p(adata, copy=True), n_top_genes=2000, inplace=False)
-        adata = adata[:, variable["highly_variable"].to_numpy()]
+    adata = adata[:, adata.var["highly_variable"]]
     matrix = np.empty((adata.n_obs, 3 * adata.n_vars), dtype=np.float32)
     for cells in sections(adata):
         part, no_plots = adata[cells].copy(), {"plt_edge_hist": False, "plt_nbr_weights": False, "plt_theta": False}
@@ -313,12 +313,12 @@ def sections(adata):
     return list(adata.obs.groupby("section").indices.values()) if "section" in adata.obs else [np.arange(adata.n_obs)]
 
 
-def banksy_domains(adata, weight, seed):
+def banksy_domains(adata, wanted, weight, seed):
     """Leiden clusters at a resolution that gives the true number, refined once; and the seconds of the search."""
     from banksy.main import LeidenPartition
     from banksy_utils.refine_clusters import refine_once
 
-    partitioner, wanted = LeidenPartition(banksy_components(adata, weight), num_nn=50), adata.obs["label"].nunique()
+    partitioner = LeidenPartition(banksy_components(adata, weight), num_nn=50)
     low, high, seconds = 0, 1.2, []
     for _ in range(8):
         (found, _), spent = timed(partitioner.partition, (low + high) / 2, n_iterations=-1, seed=seed)
@@ -333,7 +333,11 @@ def banksy_domains(adata, weight, seed):
 
 
 def banksy(seeds):
-    si.tl.domains(si.datasets.tissue())
+    """A first run of each method, which loads and compiles code, is not timed."""
+    small = si.datasets.tissue(n_cells=500, n_genes=100)
+    si.tl.domains(small)
+    with silence():
+        banksy_domains(small, 4, 0.8, 0)
     rows = []
     for name in LAYERED:
         for seed in seeds:
@@ -347,7 +351,7 @@ def banksy(seeds):
             rows[-1]["seconds"] = seconds
             for weight in (0.2, 0.8):
                 with silence():
-                    (domain, searching), seconds = timed(banksy_domains, adata, weight, seed)
+                    (domain, searching), seconds = timed(banksy_domains, adata, options["n_domains"], weight, seed)
                 rows.append({"data": name, "method": f"BANKSY, lambda {weight}", "ARI": ari(adata, domain)})
                 rows[-1] |= {"seconds": seconds, "of those, finding the resolution": searching}
     rows += [row | {"data": "mean"} for row in rows]

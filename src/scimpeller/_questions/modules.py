@@ -10,6 +10,7 @@ _MOST_FACTORS = 60
 _LEAST_GENES = 20  # fewer say too little about what loadings are usual
 _STARTS = 4
 _ROUNDS = 30
+_AXIS_ROUNDS = 3  # more would turn a weak factor towards the noise
 
 
 def shared_factors(covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
@@ -26,7 +27,9 @@ def shared_factors(covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
 def _principal_axes(covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
     """Loadings by principal axis factoring, and their sampling variances.
 
-    The factors are those whose eigenvalues pass (1 + sqrt(genes / cells))^2, the largest that noise gives.
+    The factors are those whose eigenvalues pass (1 + sqrt(genes / cells))^2, the largest that noise gives. One more
+    starts with the same loading on every gene: all shares fall together where other genes take more of a cell. That
+    factor is always there, but is often too weak to pass.
     """
     n_genes, sd = len(covariance.observed), np.sqrt(covariance.observed)
     if n_genes < _LEAST_GENES:
@@ -37,8 +40,9 @@ def _principal_axes(covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
     most = min(_MOST_FACTORS, n_genes // 4)
     strength, axes = linalg.eigh(matrix, subset_by_index=[n_genes - most, n_genes - 1])
     axes = axes[:, strength > (1 + np.sqrt(n_genes / covariance.n_cells)) ** 2]
+    axes = np.column_stack([axes, 1 / sd])
     common = reliable
-    for _ in range(10):
+    for _ in range(_AXIS_ROUNDS):
         # The diagonal holds only what the factors explain. Each round is one step of subspace iteration.
         np.fill_diagonal(matrix, common)
         axes = np.linalg.qr(matrix @ axes)[0]

@@ -20,4 +20,4 @@ def sections(adata: AnnData, library_key: str | None, n_columns: int) -> dict[st
 def map_size(xy: np.ndarray) -> tuple[float, float]:
     """The inches of a panel that suits the tissue's shape, with room for a title and a key."""
     width, height = np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)
-    return 3.4, 0.5 + 2.6 * float(np.clip(height / width, 0.5, 1.3) if width else 1)
+    return 3.8, 0.5 + 3.0 * float(np.clip(height / width, 0.5, 1.3) if width else 1)

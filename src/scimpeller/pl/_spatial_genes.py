@@ -94,7 +94,7 @@ def spatial_genes(
         axes[0, column].set_title(f"{gene['label']}\n{_verdict(gene[names.effect], gene[names.q])}", fontsize=10)
         bar = axes[0, 0].figure.colorbar(drawn, ax=list(axes[:, column]), shrink=0.7 / len(rows), extend="max")
         bar.outline.set_visible(False)
-    bar.set_label("Share, over the tissue's")
+    bar.set_label("Times the mean share")
     return finish(axes, show, save)
 
 
