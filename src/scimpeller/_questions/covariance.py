@@ -131,7 +131,7 @@ _LIFT = np.float32(2**30)  # fourth powers of small shares would fall below floa
 
 
 def _add(total: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: total.get(name, 0) + more.get(name, 0) for name in total | more}
+    return total | {name: total.get(name, 0) + array for name, array in more.items()}
 
 
 def _weighted_outer(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
