@@ -25,6 +25,7 @@ LAYERS = [
     "_questions",
     "_pipeline",
     "_reference",
+    "_spillover",
     "_gene_model",
     "_encoders",
     "_features",

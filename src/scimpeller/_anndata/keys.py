@@ -123,3 +123,15 @@ class DomainKeys:
 def check_key(key: str) -> None:
     if not isinstance(key, str) or not key or "/" in key:
         raise ValueError(f"key_added must be a non-empty string without '/', not {key!r}.")
+
+
+class SpilloverKeys:
+    """The keys of one result of `pp.remove_spillover`."""
+
+    def __init__(self, key: str) -> None:
+        self.layer, self.share, self.record = ResultKeys(key).main, f"{key}_share", f"{key}_spillover"
+
+
+def is_cleaned(adata: AnnData, layer: str | None) -> bool:
+    """Whether `pp.remove_spillover` wrote `layer`."""
+    return is_result(adata, SpilloverKeys(layer).record) if layer and "/" not in layer else False

@@ -9,6 +9,7 @@ from scimpeller.pl._graphs import cell_graph, paths
 from scimpeller.pl._predictions import predictions
 from scimpeller.pl._report import report
 from scimpeller.pl._spatial_genes import spatial_genes
+from scimpeller.pl._spillover import spillover
 
 __all__ = [
     "cell_graph",
@@ -21,4 +22,5 @@ __all__ = [
     "predictions",
     "report",
     "spatial_genes",
+    "spillover",
 ]
