@@ -37,8 +37,7 @@ class ResultKeys:
     """The keys of one result."""
 
     def __init__(self, key: str) -> None:
-        if not isinstance(key, str) or not key or "/" in key:
-            raise ValueError(f"key_added must be a non-empty string without '/', not {key!r}.")
+        check_key(key)
         self.main, self.sd = key, f"{key}_sd"
         self.gain, self.signal, self.cluster = f"{key}_gain", f"{key}_signal", f"{key}_cluster"
         self.embedding, self.niche, self.graph_embedding = f"X_{key}", f"X_{key}_niche", f"X_{key}_graph"
@@ -96,6 +95,34 @@ REFERENCE_LACKS = "reference_lacks"
 PREDICTED_LABEL = "predicted_label"
 LABEL_PROBABILITY = "predicted_label_probability"
 LABEL_PROBABILITIES = "predicted_label_probabilities"
+
+# Of tl.spatial_genes, tl.coexpression and tl.domains.
+ANSWERED_BY = "scimpeller_function"
+PASSING_RESULT = "imputed_for_domains"  # of an imputation that is not kept
+
+
+class SpatialGeneKeys:
+    """The keys of one test for spatial genes."""
+
+    def __init__(self, key: str) -> None:
+        check_key(key)
+        self.q, self.effect, self.evidence = f"{key}_q", f"{key}_effect", f"{key}_evidence"
+        self.record = f"{key}_genes"
+        self.columns = [("var", name) for name in (self.q, self.effect, self.evidence)]
+
+
+class DomainKeys:
+    """The keys of one division into domains."""
+
+    def __init__(self, key: str) -> None:
+        check_key(key)
+        self.main, self.probability = key, f"{key}_probability"
+        self.columns = [("obs", self.main), ("obs", self.probability)]
+
+
+def check_key(key: str) -> None:
+    if not isinstance(key, str) or not key or "/" in key:
+        raise ValueError(f"key_added must be a non-empty string without '/', not {key!r}.")
 
 
 class SpilloverKeys:
