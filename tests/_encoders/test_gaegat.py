@@ -15,7 +15,7 @@ from scimpeller._encoders.gaegat.clusters import cluster_count, k_means
 from scimpeller._encoders.gaegat.genes import top_genes
 from scimpeller._encoders.gaegat.graph_autoencoder import GraphAutoencoder, GraphEncoder, edge_index
 from scimpeller._encoders.gaegat.imputation import cell_weights, imputation_loss
-from scimpeller._encoders.gaegat.iteration import blend_graphs, graph_change
+from scimpeller._encoders.gaegat.rounds import blend_graphs, graph_change
 from scimpeller._encoders.gaegat.settings import Gaegat
 from scimpeller._graphs.adjacency import unweighted
 

@@ -19,7 +19,7 @@ from scimpeller._anndata.space import Space, group_codes, read_space
 from scimpeller._anndata.values import Source, Values, read_values
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._graphs.adjacency import edges_of, induced
-from scimpeller._graphs.spatial import spatial_distances
+from scimpeller._graphs.spatial import spatial_distances, touching
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.panels import common_genes, measures_just
 
@@ -85,6 +85,7 @@ def read(
         n_batches=int(batch.max()) + 1,
         has_counts=values.scale.kind != "continuous",
         spatial_graph=None if graph is None else induced(graph, values.cells),
+        touching=None if graph is None or space is None else induced(touching(graph, space.coordinates), values.cells),
         fixed_gene_graph=None if fixed is None else induced(fixed, values.cells),
     )
     spatial_key = None if graph is None else spatial_key

@@ -8,18 +8,21 @@ from scipy import sparse
 from scimpeller._features.basis import Basis
 from scimpeller._features.gene_graph import SEARCH_DIMENSIONS, GeneGraph
 from scimpeller._features.sample import Cells
-from scimpeller._graphs.adjacency import edges_of, smooth
+from scimpeller._graphs.adjacency import edges_of, extremes, smooth
 from scimpeller._graphs.neighbors import nearest_within
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.operations import measured
 from scimpeller._matrix.split import TEST, Split
+
+# So many leading components tell which kinds of cell touch a cell. A mean over neighbours would blur that.
+_CONTACT_COMPONENTS = 8
 
 
 @dataclass(frozen=True)
 class View:
     """Cells as one set of molecules shows them."""
 
-    features: np.ndarray  # cells x (components + 1); the last is log depth
+    features: np.ndarray  # cells x (components, their extremes among touching cells, log depth)
     gene_graph: sparse.csr_array
     spatial_graph: sparse.csr_array | None
 
@@ -34,7 +37,8 @@ class FeatureMap:
 
     def view(self, components: np.ndarray, depth: np.ndarray, cells: Cells) -> tuple[View, sparse.csr_array | None]:
         """The view of cells with these projected counts, and the distances behind its gene graph."""
-        features = _unscaled(self.basis, components, depth, cells)
+        n_contact = (len(self.scale) - components.shape[1] - 1) // 2
+        features = _unscaled(self.basis, components, depth, cells, n_contact)
         graph, distances = cells.fixed_gene_graph, None
         if graph is None:
             # Without any component above noise, depth is all that tells cells apart.
@@ -50,7 +54,8 @@ def fit_feature_map(
     basis: Basis, components: np.ndarray, depth: np.ndarray, cells: Cells, gene_graph: GeneGraph
 ) -> FeatureMap:
     """Scale the features halfway to unit variance, so that strong components lead without drowning the rest."""
-    sd = _unscaled(basis, components, depth, cells).std(0) + 1e-3
+    n_contact = 0 if cells.touching is None else min(basis.n_own, _CONTACT_COMPONENTS)
+    sd = _unscaled(basis, components, depth, cells, n_contact).std(0) + 1e-3
     scale = np.ones_like(sd)
     for part in (slice(basis.n_own), slice(basis.n_own, -1)):
         if len(sd[part]):
@@ -75,8 +80,10 @@ def _project(
     return basis.project(block[:, basis.genes], depth), depth
 
 
-def _unscaled(basis: Basis, components: np.ndarray, depth: np.ndarray, cells: Cells) -> np.ndarray:
-    features = np.column_stack([components, np.log((depth + 1) / (basis.typical_depth + 1))]).astype(np.float32)
+def _unscaled(basis: Basis, components: np.ndarray, depth: np.ndarray, cells: Cells, n_contact: int) -> np.ndarray:
+    contact = [] if cells.touching is None or not n_contact else [extremes(cells.touching, components[:, :n_contact])]
+    log_depth = np.log((depth + 1) / (basis.typical_depth + 1)).astype(np.float32)
+    features = np.column_stack([components, *contact, log_depth])
     if cells.spatial_graph is not None and components.shape[1] > basis.n_own:
-        features[:, basis.n_own : -1] = smooth(cells.spatial_graph, components[:, basis.n_own :])
+        features[:, basis.n_own : components.shape[1]] = smooth(cells.spatial_graph, components[:, basis.n_own :])
     return features

@@ -30,13 +30,18 @@ class Cells:
     batch: np.ndarray
     reference: np.ndarray  # whether a cell can be an expression neighbour
     spatial_graph: sparse.csr_array | None
+    touching: sparse.csr_array | None
     fixed_gene_graph: sparse.csr_array | None
+
+    @classmethod
+    def of(cls, data: Data, reference: np.ndarray) -> "Cells":
+        return cls(data.batch, reference, data.spatial_graph, data.touching, data.fixed_gene_graph)
 
     def sampled(self) -> "Cells":
         """The reference cells alone."""
-        kept = np.flatnonzero(self.reference)
-        spatial, fixed = (None if g is None else induced(g, kept) for g in (self.spatial_graph, self.fixed_gene_graph))
-        return Cells(self.batch[kept], self.reference[kept], spatial, fixed)
+        kept, graphs = np.flatnonzero(self.reference), (self.spatial_graph, self.touching, self.fixed_gene_graph)
+        spatial, touching, fixed = (None if graph is None else induced(graph, kept) for graph in graphs)
+        return Cells(self.batch[kept], self.reference[kept], spatial, touching, fixed)
 
 
 def sample_size(n_stored: np.ndarray, most: int) -> int:
@@ -50,7 +55,7 @@ def choose_cells(data: Data, seed: int, most: int = MAX_CELLS) -> Cells:
     eligible = _without_empty_crowd(data.total, data.batch, rng)
     budget = sample_size(data.n_stored[eligible], most)
     if eligible.sum() <= budget:
-        return Cells(data.batch, eligible, graph, data.fixed_gene_graph)
+        return Cells.of(data, eligible)
     chosen = np.zeros(data.n_cells, dtype=bool)
     chosen[np.argsort(np.where(eligible, -_surprise(data), np.inf))[: int(_UNUSUAL * budget)]] = True
     if graph is not None:
@@ -60,7 +65,7 @@ def choose_cells(data: Data, seed: int, most: int = MAX_CELLS) -> Cells:
     order = np.lexsort([rng.random(data.n_cells), _steps_from_seeds(data, eligible, quota, rng), ~eligible, data.batch])
     for start, size, wanted in zip(np.cumsum(sizes) - sizes, n_eligible, quota):
         chosen[order[start : start + int(min(size, wanted + 1))]] = True
-    return Cells(data.batch, chosen, graph, data.fixed_gene_graph)
+    return Cells.of(data, chosen)
 
 
 def _without_empty_crowd(total: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> np.ndarray:

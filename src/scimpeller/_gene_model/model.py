@@ -1,6 +1,6 @@
 """What is known of each gene."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class GeneModel:
     def rates(self, embedding: np.ndarray, genes: np.ndarray) -> np.ndarray:
         """Cells x genes: the regression's rates, up to an intercept."""
         return bent_rates(embedding @ self.coefficients[genes].T, self.bend[genes], self.knot[genes])
+
+    def unrefined(self) -> "GeneModel":
+        return replace(self, weights=np.zeros_like(self.weights), signal=self.coefficients.any(1))
 
     def moved(self, source: np.ndarray, target: np.ndarray, n_genes: int) -> "GeneModel":
         """`n_genes` genes, of which `target` are this model's `source`, and the others flat."""

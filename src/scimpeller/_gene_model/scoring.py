@@ -44,7 +44,7 @@ class _Tally:
     raw: np.ndarray  # blends x genes: nats gained by the raw counts
 
 
-def score(rates: Shares, data: Data, split: Split, held_depth: np.ndarray) -> Scores:
+def score(rates: Shares, data: Data, split: Split, held_depth: np.ndarray, may_fall_back: bool = True) -> Scores:
     """The scores of the layer as it will be delivered. `rates` must not have seen the split's test share.
 
     A gene without any other molecule has no estimate to score, nor has one that keeps its observed counts. The gain is
@@ -57,7 +57,7 @@ def score(rates: Shares, data: Data, split: Split, held_depth: np.ndarray) -> Sc
         rates = replace(rates, genes=replace(rates.genes, weights=weights))
     by_cell, by_gene, raw = np.zeros((6, data.n_cells)), np.zeros((3, data.n_genes)), np.zeros(len(_RAW_PARTS))
     panels = gene_panels(np.flatnonzero(scored), data.n_cells)
-    for genes, tally in zip(panels, data.counts.by_genes(_tally, panels, rates, split, held_depth)):
+    for genes, tally in zip(panels, data.counts.by_genes(_tally, panels, rates, split, held_depth, may_fall_back)):
         by_cell += tally.by_cell
         by_gene[:, genes] = tally.by_gene
         raw += tally.raw.sum(1)
@@ -87,7 +87,14 @@ def _per_molecule(nats: np.ndarray, held: np.ndarray) -> np.ndarray:
     return np.divide(nats / np.log(2), held, out=np.zeros(len(held)), where=held > 0).astype(np.float32)
 
 
-def _tally(counts: sparse.csc_array, genes: np.ndarray, rates: Shares, split: Split, held_depth: np.ndarray) -> _Tally:
+def _tally(
+    counts: sparse.csc_array,
+    genes: np.ndarray,
+    rates: Shares,
+    split: Split,
+    held_depth: np.ndarray,
+    may_fall_back: bool,
+) -> _Tally:
     n_cells, n_genes = counts.shape
     held, seen = split.test_and_rest(counts, slice(0, n_cells), genes)
     shares, missing = drop_unmeasured(rates.of_genes(seen, genes)[0], seen), unmeasured(seen)
@@ -110,7 +117,9 @@ def _tally(counts: sparse.csc_array, genes: np.ndarray, rates: Shares, split: Sp
         return logs.T - parts[:, None] * (own_total - base_total)
 
     gains = blends(_FALL_BACKS, model, model_total)
-    fall_back = np.where(gains.max(0) > _CONVINCING_NATS, _FALL_BACKS[gains.argmax(0)], 0).astype(np.float32)
+    fall_back = np.where(may_fall_back & (gains.max(0) > _CONVINCING_NATS), _FALL_BACKS[gains.argmax(0)], 0).astype(
+        np.float32
+    )
     model += fall_back[gene] * (own - model)
     model_total += fall_back * (own_total - model_total)
 

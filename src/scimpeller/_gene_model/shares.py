@@ -74,6 +74,7 @@ def fit_shares(
     rings: Rings,
     raw: np.ndarray,
     device: Any,
+    by_stratum: bool = True,
 ) -> Shares:
     """Fit the intercepts to all cells, from all molecules or `without` a split's test share."""
     points = expression_components(embedding, genes.coefficients, _STRATUM_DIMENSIONS)
@@ -85,7 +86,8 @@ def fit_shares(
     to_batches = np.eye(data.n_batches)[:, batch_of_stratum]
     levels = fit_factors(to_batches @ observed, to_batches @ expected)
     factors, follows = levels[batch_of_stratum], genes.coefficients.any(1)
-    factors[:, follows] *= local_factors(observed[:, follows], (expected * factors)[:, follows])
+    if by_stratum:
+        factors[:, follows] *= local_factors(observed[:, follows], (expected * factors)[:, follows])
 
     resident = Resident(
         device,

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._runtime.products import product
-from scimpeller._runtime.workers import run, spans
+from scimpeller._runtime.workers import in_rows, run, spans
 
 
 def from_table(neighbors: np.ndarray, weights: np.ndarray | None = None) -> sparse.csr_array:
@@ -92,3 +92,20 @@ def local_mean(spatial: sparse.csr_array) -> sparse.csr_array:
 def majority(graph: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
     """For each row, the label that most of its weight points to."""
     return product(graph, np.eye(labels.max() + 1, dtype=np.float32)[labels]).argmax(1)
+
+
+def extremes(graph: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """Cells x 2 channels: the largest and the smallest values among a cell's neighbours, or its own if it has none."""
+    graph, values = transitions(graph), np.ascontiguousarray(values)
+
+    def of_rows(rows: slice) -> np.ndarray:
+        starts, degree = graph.indptr[rows], degrees(graph[rows])
+        largest = values[graph.indices[starts]]
+        smallest = largest.copy()
+        for rank in range(1, degree.max()):
+            theirs = values[graph.indices[starts + np.minimum(rank, degree - 1)]]
+            np.maximum(largest, theirs, out=largest)
+            np.minimum(smallest, theirs, out=smallest)
+        return np.hstack([largest, smallest])
+
+    return in_rows(of_rows, len(values), 8192)

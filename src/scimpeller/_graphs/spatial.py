@@ -9,6 +9,7 @@ from scimpeller._runtime.workers import run, spans
 # A lattice's neighbours lie at 1 or sqrt(2) spacings, the next ones at sqrt(3) or more.
 _REACH = 1.5
 _TIE = 1.03
+_N_TOUCHING = 4
 _MAX_MEAN_DEGREE = 1000
 
 
@@ -68,3 +69,20 @@ def _nearest(tree: KDTree, n_neighbors: int | None) -> np.ndarray:
         spacing = np.sort(sixth[index[:, :6]], axis=1)[:, min(1, index.shape[1] - 1)]
         keep = (distance <= _TIE * sixth[:, None]) & (distance <= _REACH * np.minimum(spacing[:, None], spacing[index]))
     return np.column_stack([np.nonzero(keep)[0], index[keep]])
+
+
+def touching(graph: sparse.csr_array, coordinates: np.ndarray) -> sparse.csr_array:
+    """Each cell's four shortest edges in `graph`, and their ties: the neighbours that it most likely touches."""
+    lengths, degree = edge_lengths(graph, coordinates), np.diff(graph.indptr)
+    starts, degree, left = graph.indptr[:-1][degree > 0], degree[degree > 0], lengths.copy()
+    longest = np.zeros(len(lengths))
+    for _ in range(_N_TOUCHING if graph.nnz else 0):
+        shortest = np.repeat(np.fmin.reduceat(left, starts), degree)
+        n_taken = np.repeat(np.add.reduceat(np.isnan(left), starts), degree)
+        longest = np.where(n_taken < _N_TOUCHING, np.fmax(longest, shortest), longest)
+        left[left == shortest] = np.nan
+    kept = sparse.csr_array(
+        (lengths <= _TIE * longest, graph.indices, graph.indptr), graph.shape, np.float32, copy=True
+    )
+    kept.eliminate_zeros()
+    return kept

@@ -28,6 +28,7 @@ class Data:
     n_batches: int
     has_counts: bool = True  # otherwise there are no molecules to split
     spatial_graph: sparse.csr_array | None = None
+    touching: sparse.csr_array | None = None  # the shortest edges of the spatial graph
     fixed_gene_graph: sparse.csr_array | None = None  # the user's own, which has seen every molecule
 
     @property
@@ -55,6 +56,7 @@ class Data:
             n_batches=int(batch.max()) + 1,
             has_counts=self.has_counts,
             spatial_graph=None if self.spatial_graph is None else induced(self.spatial_graph, cells),
+            touching=None if self.touching is None else induced(self.touching, cells),
         )
 
     @cached_property

@@ -1,6 +1,6 @@
 """The whole run, for each objective and for a saved model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,23 @@ from scimpeller._pipeline.published import published_impeller
 from scimpeller._pipeline.transfer import check_coverage, transfer
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What the user asked of the result."""
+
+    uncertainty: bool = False
+    smooth: bool = False
+
+    def of(self, model: FittedModel) -> FittedModel:
+        return model.smoothed() if self.smooth else model
+
+
 def impute_by_training(
-    data: Data, settings: Settings, gene_graph: GeneGraph, objective: str, seed: int, device: Any, uncertainty: bool
+    data: Data, settings: Settings, gene_graph: GeneGraph, objective: str, seed: int, device: Any, wanted: Wanted
 ) -> Outcome:
     if objective == "molecules":
         fitted = fit(data, settings, gene_graph, seed, device)
-        outcome = predict(fitted.model, data, fitted.cells, seed, device, uncertainty)
+        outcome = predict(wanted.of(fitted.model), data, fitted.cells, seed, device, wanted.uncertainty)
         if fitted.clusters is not None:
             found = cluster_all_cells(fitted.clusters, fitted.model, data, fitted.cells, outcome.embedding, device)
             outcome = replace(outcome, clustering=found)
@@ -47,7 +58,7 @@ def impute_by_model(
     data: Data,
     seed: int,
     device: Any,
-    uncertainty: bool,
+    wanted: Wanted,
 ) -> tuple[Outcome, np.ndarray]:
     """The outcome, and whether each gene is unknown to the model. `position` and `listed` are as in `transfer`."""
     check_coverage(model, listed)
@@ -55,5 +66,5 @@ def impute_by_model(
     measures_common = data.measures_common & ~unknown.any()
     data = replace(data, common=data.common & ~unknown, measures_common=measures_common, fixed_gene_graph=None)
     model = transfer(model, position, listed, data.n_genes)
-    outcome = predict(model, data, choose_cells(data, seed), seed, device, uncertainty, unknown)
+    outcome = predict(wanted.of(model), data, choose_cells(data, seed), seed, device, wanted.uncertainty, unknown)
     return replace(outcome, seen_before=trained_on.recur_in(data.counts, position)), unknown

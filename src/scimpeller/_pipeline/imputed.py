@@ -83,7 +83,7 @@ class Imputed:
         """The `cells` imputed anew without each part of the shared genes, whose counts shaped all imputed values."""
         whole = self.data.subset(cells, np.arange(self.data.n_genes))
         everyone, spatial = np.arange(len(cells)), spatial_rings(whole.spatial_graph, len(cells))
-        graphs = Cells(whole.batch, np.ones(len(cells), dtype=bool), whole.spatial_graph, None)
+        graphs = Cells.of(whole, np.ones(len(cells), dtype=bool))
         # Strong and weak genes are spread evenly over the turns.
         turn = np.argsort(np.argsort(-self.model.profile[shared], kind="stable")) % _TURNS
 
@@ -103,7 +103,7 @@ class Imputed:
 
 def impute_reference(data: Data, seed: int, device: Any) -> tuple[Imputed, np.ndarray]:
     """A sample of the reference, imputed without any positions, and which cells it holds."""
-    data = replace(data, spatial_graph=None, fixed_gene_graph=None)
+    data = replace(data, spatial_graph=None, touching=None, fixed_gene_graph=None)
     cells = np.arange(data.n_cells)
     if data.n_cells > sample_size(data.n_stored, _REFERENCE_CELLS):
         cells = np.flatnonzero(choose_cells(data, seed, _REFERENCE_CELLS).reference)

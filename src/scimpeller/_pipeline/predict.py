@@ -14,11 +14,13 @@ from scimpeller._gene_model.refinement.rings import interleave, spatial_rings
 from scimpeller._gene_model.scoring import Scores, score
 from scimpeller._gene_model.shares import Shares, fit_shares
 from scimpeller._gene_model.uncertainty import ErrorModel, calibrate
+from scimpeller._graphs.adjacency import transitions
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.split import TEST, Split
 from scimpeller._pipeline.embedding import embeddings_to_store, graph_across_batches
 from scimpeller._pipeline.model import FittedModel
 from scimpeller._pipeline.outcome import Outcome
+from scimpeller._runtime.products import product
 
 
 def predict(
@@ -79,14 +81,17 @@ def shares_of_cells(
     components, depth = project_all(data, model.feature_map.basis, without)
     view, distances = model.feature_map.view(components, depth, cells)
     embedding, rings = model.encoder.embed(model.settings, view, device), interleave(view.gene_graph, *spatial)
-    return fit_shares(model.genes, data, without, embedding, depth, rings, raw, device), distances
+    for _ in range(model.smoothing_steps):
+        embedding = product(transitions(view.gene_graph), embedding)
+    by_stratum = not model.smoothing_steps  # its steps would show as gaps in a smooth trajectory
+    return fit_shares(model.genes, data, without, embedding, depth, rings, raw, device, by_stratum), distances
 
 
 def _score(
     model: FittedModel, held_out: Shares, data: Data, split: Split, uncertainty: bool
 ) -> tuple[Scores, ErrorModel | None]:
     held_depth = split.depth(np.maximum(data.depth - held_out.depth, 0), TEST, data.depth)
-    scores = score(held_out, data, split, held_depth)
+    scores = score(held_out, data, split, held_depth, may_fall_back=not model.smoothing_steps)
     if not uncertainty:
         return scores, None
     errors = ErrorModel(model.encoder.noise, model.feature_map.basis.typical_depth)

@@ -48,7 +48,7 @@ def _counts(library: Any, weight: Any, bias: Any, *, hidden: Any, factor: Any) -
 
 def published_impeller(data: Data, encoder: Encoder, gene_graph: GeneGraph, seed: int, device: Any) -> Outcome:
     """Impeller's eq. 7: reconstruct the non-zero training entries, and stop on a few that were held out."""
-    cells = choose_cells(data, seed)
+    cells = replace(choose_cells(data, seed), touching=None)  # the paper has no features of contact
     rng, rows, sample = np.random.default_rng(seed), np.flatnonzero(cells.reference), cells.sampled()
     counts, factor = measured(data.counts.rows(rows)), data.log_factor[rows]
     stop, seen = Split(seed, has_counts=False).deal(counts, rows, np.arange(data.n_genes), (_STOP, 1 - _STOP))

@@ -32,6 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--objective", choices=("molecules", "published"))
     add("--model", type=Path, help="a model from `scimpeller fit`, to apply without training")
     add("--uncertainty", action="store_true", help="also write standard deviations")
+    add("--smooth", action="store_true", help="write only what cells of one state share")
     add("--key-added", help="the name of the result (default: imputed)")
 
     add = command("fit", _commands.fit, "fit a model and save it, for impute's --model")

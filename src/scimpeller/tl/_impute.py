@@ -28,6 +28,7 @@ def impute(
     batch_key: str | None = None,
     objective: str = "molecules",
     uncertainty: bool = False,
+    smooth: bool = False,
     lazy: bool | None = None,
     key_added: str = "imputed",
     rng: int | np.random.Generator | None = 0,
@@ -70,6 +71,9 @@ def impute(
         with it, and keeps neither totals nor flat genes.
     uncertainty
         Also write each estimate's standard deviation.
+    smooth
+        Give only what cells of one state share, without a cell's own counts. Use it to plot one gene against another
+        and see the shape of a trajectory. It is less accurate for single cells, and blurs types of under 15 cells.
     lazy
         Write dask arrays that are computed on demand. The default for dask and backed input.
     key_added
@@ -153,6 +157,7 @@ def impute_impeller(
     batch_key: str | None = None,
     objective: str = "molecules",
     uncertainty: bool = False,
+    smooth: bool = False,
     lazy: bool | None = None,
     key_added: str = "imputed",
     rng: int | np.random.Generator | None = 0,
@@ -182,7 +187,7 @@ def impute_impeller(
     n_layers
         2, or 4 under ``"published"``.
     width
-        Channels of each layer: 64.
+        Channels of each layer: 48, or 64 under ``"published"``.
     max_steps, learning_rate
         Of the training. By default the steps follow from the data, up to a fixed limit.
 
@@ -222,6 +227,7 @@ def impute_gaegat(
     batch_key: str | None = None,
     objective: str = "molecules",
     uncertainty: bool = False,
+    smooth: bool = False,
     lazy: bool | None = None,
     key_added: str = "imputed",
     rng: int | np.random.Generator | None = 0,

@@ -12,7 +12,7 @@ from scimpeller import __version__
 from scimpeller._anndata.reading import Reading
 from scimpeller._files.model_file import load_model, save_model
 from scimpeller._matrix.fingerprints import Fingerprints
-from scimpeller._pipeline.impute import impute_by_model
+from scimpeller._pipeline.impute import Wanted, impute_by_model
 from scimpeller._pipeline.model import FittedModel
 from scimpeller._pipeline.outcome import Outcome
 
@@ -62,14 +62,14 @@ def load(path: str | PathLike[str]) -> Model:
     return Model(about["method"], about["spatial"], tuple(about["genes"]), fitted, trained_on)
 
 
-def apply_model(model: Model, reading: Reading, seed: int, device: Any, uncertainty: bool) -> Outcome:
+def apply_model(model: Model, reading: Reading, seed: int, device: Any, wanted: Wanted) -> Outcome:
     names = reading.values.source.var.index
     check_unique(names)
     detected = names[reading.values.genes]
     # A gene that is listed without a single count was measured: it is silent here, not absent.
     listed, position = pd.Index(model.genes).isin(names), detected.get_indexer(model.genes)
     outcome, unknown = impute_by_model(
-        model._fit, model._trained_on, position, listed, reading.data, seed, device, uncertainty
+        model._fit, model._trained_on, position, listed, reading.data, seed, device, wanted
     )
     notes = {"n_training_cells": 0, "unknown_genes": np.asarray(detected[unknown], dtype=object)}
     return replace(outcome, notes=outcome.notes | notes)

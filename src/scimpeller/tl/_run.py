@@ -27,7 +27,7 @@ from scimpeller._anndata.spillover import spillover_hint
 from scimpeller._anndata.values import locate
 from scimpeller._evaluation.baselines import average_neighbors
 from scimpeller._features.gene_graph import GeneGraph
-from scimpeller._pipeline.impute import impute_by_training
+from scimpeller._pipeline.impute import Wanted, impute_by_training
 from scimpeller._pipeline.methods import METHODS, OBJECTIVES, Settings
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.checks import as_seed, check_choice
@@ -52,6 +52,7 @@ class Options:
     batch_key: str | None
     objective: str
     uncertainty: bool
+    smooth: bool
     lazy: bool | None
     key_added: str
     rng: Any
@@ -113,6 +114,10 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
     lazy = is_out_of_memory(source.matrix) and options.genes is None if options.lazy is None else options.lazy
     if options.uncertainty and options.objective != "molecules":
         raise ValueError("uncertainty=True is calibrated on held-out molecules, and needs objective='molecules'.")
+    if options.smooth and options.objective != "molecules":
+        raise ValueError(
+            "smooth=True needs objective='molecules'. The papers' objectives have no count model to smooth."
+        )
     scored, spatial = options.objective == "molecules", options.spatial_key is not None
     wanted = names.written(
         scores=scored,
@@ -146,6 +151,7 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
         "use_raw": options.use_raw,
         "scale": options.scale,
         "uncertainty": options.uncertainty,
+        "smooth": options.smooth,
         "rng": seed,
     }
     record = make_record(
@@ -173,11 +179,12 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
 
 
 def _estimate(method: Method, options: Options, reading: Reading, seed: int, device: Any) -> Outcome:
+    wanted = Wanted(options.uncertainty, options.smooth)
     with torch_session(seed):
         if method.model is not None:
-            return apply_model(method.model, reading, seed, device, options.uncertainty)
+            return apply_model(method.model, reading, seed, device, wanted)
         if method.settings is None:
             return average_neighbors(reading.data, method.name, method.gene_graph, seed)
         return impute_by_training(
-            reading.data, method.settings, reading.gene_graph, options.objective, seed, device, options.uncertainty
+            reading.data, method.settings, reading.gene_graph, options.objective, seed, device, wanted
         )

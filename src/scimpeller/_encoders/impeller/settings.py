@@ -23,7 +23,7 @@ class Impeller:
     p: tuple[float, float] = (1.0, 1.0)
     q: tuple[float, float] = (1.0, 1.0)
     n_layers: int = 2
-    width: int = 64
+    width: int = 48
     max_steps: int | None = None
     learning_rate: float = 0.01
 
@@ -45,7 +45,9 @@ class Impeller:
 
     @classmethod
     def resolve(cls, objective: str, **chosen: Any) -> "Impeller":
-        defaults = cls(path_length=(8, 8), n_layers=4, learning_rate=0.005) if objective == "published" else cls()
+        defaults = (
+            cls(path_length=(8, 8), n_layers=4, width=64, learning_rate=0.005) if objective == "published" else cls()
+        )
         return replace(defaults, **chosen)
 
     def network(self, n_features: int, spatial: bool) -> Network:
