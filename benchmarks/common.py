@@ -1,44 +1,66 @@
-"""What the benchmarks share: the real data, the referee, and Markdown tables."""
+"""What the benchmarks share: the public data, the command line, and tables of results."""
 
 import argparse
+import contextlib
+import io
 import logging
 import os
-import sys
+import time
 import warnings
 from pathlib import Path
 
 import anndata
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from scipy import sparse
 
 import scimpeller as si
 
-SHARED = Path(os.environ.get("SCIMPELLER_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-sys.path.append(str(SHARED / "referee"))
-sys.dont_write_bytecode = True
+RESULTS = Path(__file__).resolve().parent / "results"
 warnings.simplefilter("ignore")
-logging.getLogger("scimpeller").setLevel(logging.WARNING)
-
-
-def path_of(name):
-    found = sorted(SHARED.glob(f"data/*/{name}.h5ad"))
-    if not found:
-        raise SystemExit(
-            f"{name} is not under {SHARED}/data. Set SCIMPELLER_SHARED to the folder with data and referee."
-        )
-    return found[0]
+logging.getLogger("scimpeller").setLevel(logging.ERROR)
+_only = set()
 
 
 def load(name):
-    return anndata.read_h5ad(path_of(name))
+    folder = os.environ.get("SCIMPELLER_DATA")
+    found = sorted(Path(folder).rglob(f"{name}.h5ad")) if folder else []
+    if not found:
+        raise SystemExit(f"Set SCIMPELLER_DATA to a folder with {name}.h5ad. docs/benchmarks.md says how to make it.")
+    return anndata.read_h5ad(found[0])
+
+
+def section_key(adata):
+    return "section" if "section" in adata.obs else None
 
 
 def imputed(adata, **options):
-    """A copy imputed with the defaults, and its sections if it has any."""
-    if "section" in adata.obs:
-        options.setdefault("library_key", "section")
-    return si.tl.impute(adata, copy=True, **options)
+    """A copy imputed with the defaults, on one thread, and with its sections if it has any."""
+    return si.tl.impute(adata, copy=True, **{"library_key": section_key(adata), "n_jobs": 1} | options)
+
+
+def logged(adata, target_sum=None):
+    """A copy, normalised and logged."""
+    adata = adata.copy()
+    adata.X = adata.X.astype(np.float32)
+    sc.pp.normalize_total(adata, target_sum=target_sum)
+    sc.pp.log1p(adata)
+    return adata
+
+
+def totals(matrix, axis=1):
+    return np.asarray(matrix.sum(axis)).ravel()
+
+
+def timed(function, *arguments, **options):
+    """A call's result, and its CPU seconds."""
+    start = time.process_time()
+    return function(*arguments, **options), time.process_time() - start
+
+
+def silence():
+    return contextlib.redirect_stdout(io.StringIO())
 
 
 def dense(matrix):
@@ -73,14 +95,32 @@ def show(title, rows, by=None, spread=False, digits=4):
     print(f"\n### {title}\n", *("| " + " | ".join(line) + " |" for line in lines), sep="\n", flush=True)
 
 
+def report(name, rows, by, digits=4):
+    """Print the means over seeds, and store them in results/NAME.csv. With --only, the file's other rows stay."""
+    table, path = pd.DataFrame(rows), RESULTS / f"{name}.csv"
+    groups = table.groupby(by, sort=False)
+    table = groups.mean().assign(repeats=groups.size()).reset_index()
+    show(name, table, digits=digits)
+    if _only and path.exists():
+        table = pd.concat([pd.read_csv(path), table]).drop_duplicates(by, keep="last")
+    table.to_csv(path, index=False, float_format=f"%.{digits}g")
+
+
+def chosen(names, on_request=()):
+    """Those of `names` that --only lists. If it lists none of them, all but those that run `on_request`."""
+    return [name for name in names if name in _only] or [name for name in names if name not in on_request]
+
+
 def command(description, studies, repeats):
     """Run the studies that are named on the command line, or all of them. Each takes the seeds to use."""
     names = {study.__name__: study for study in studies}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(names))
     parser.add_argument("--repeats", type=int, default=repeats)
+    parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="data sets or methods to limit it to")
     arguments = parser.parse_args()
     if unknown := set(arguments.studies) - set(names):
         parser.error(f"unknown studies: {', '.join(unknown)}")
+    _only.update(arguments.only)
     for name in arguments.studies or names:
         names[name](range(arguments.repeats))

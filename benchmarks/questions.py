@@ -3,15 +3,11 @@
 The studies of spatial genes need squidpy, and `banksy` needs pybanksy. Times are CPU seconds, so run it on one thread.
 """
 
-import contextlib
-import io
-import time
-
 import anndata
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from common import command, dense, imputed, load, shares, show
+from common import command, dense, imputed, load, shares, show, silence, timed
 from scipy import ndimage, sparse, stats
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
@@ -20,16 +16,6 @@ import scimpeller as si
 
 TISSUES = ("dlpfc_151673", "merfish_hypothalamus", "xenium_breast", "slideseq_ovary")
 LAYERED = ("dlpfc_151673", "dlpfc_151674", "dlpfc_151510", "starmap_mpfc")
-
-
-def timed(function, *arguments, **options):
-    """A call's result, and its CPU seconds."""
-    start = time.process_time()
-    return function(*arguments, **options), time.process_time() - start
-
-
-def silence():
-    return contextlib.redirect_stdout(io.StringIO())
 
 
 def with_genes(adata, counts):
@@ -187,7 +173,7 @@ def spatial_within(seeds):
 
 
 def eight_modules(seed):
-    """The counts and true shares of `biology.py modules`."""
+    """Counts and true shares, with eight groups of genes that vary together."""
     rng, module = np.random.default_rng(seed), np.arange(600) % 12  # modules 8 to 11 are independent genes
     causes = rng.normal(size=(3000, 12))[:, module] * (module < 8) * rng.choice([-0.6, 0.6], 600)
     truth = shares(rng.lognormal(0, 1, 600) * np.exp(causes + rng.normal(0, 0.25, causes.shape)))

@@ -1,150 +1,200 @@
-"""Time and peak memory of each public function and the command line. Each case runs in a process of its own."""
+"""Time and peak memory. Each case runs in a process of its own, on one thread unless it says otherwise."""
 
-import cProfile
 import os
-import pstats
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from timeit import timeit
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import anndata
-import h5py
 import matplotlib
 import numpy as np
+import peers
 import psutil
-from common import SHARED, command, load, show
-from measure import isolated, tissue, tissue_file, watched
+from accuracy import with_pca
+from common import chosen, command, load, report, timed, totals
+from measure import FOLDER, isolated, side_by_side, threads, tissue, tissue_file, watched
 from sklearn.neighbors import NearestNeighbors
 
 import scimpeller as si
 
 matplotlib.use("agg")
-PP = ["pp.spatial_graph", "pp.gene_graph", "pp.ltmg", "pp.split_counts"]
-STAGES = {
-    "read": "read", "split": "deal_sample", "basis": "fit_basis", "neighbours": "nearest_within", "training": "train",
-    "gene head": "fit_regression", "refinement": "fit_refinement", "intercepts": "fit_shares", "scoring": "score",
-    "normaliser": "normalise", "layer": "make_layers",
-}  # fmt: skip
+SIZES = (10_000, 100_000)
+N_PANEL, N_REFERENCE = 300, 5000  # the genes of a panel, and the cells of its reference
+
+
+def magic_case(name):
+    for method in (peers.magic, si.tl.impute):
+        method(tissue(500))
+    adata = load(name)
+    theirs, ours = timed(peers.magic, adata)[1], timed(si.tl.impute, adata)[1]
+    return {"data": name, "MAGIC, s": theirs, "scimpeller, s": ours, "times faster": theirs / ours}
+
+
+def magic(seeds):
+    names = chosen(["dlpfc_151673", "xenium_brain", "pbmc_zheng_sorted", "slideseq_ovary"])
+    report("speed_magic", [isolated(magic_case, name) for name in names for _ in seeds], ["data"], digits=3)
 
 
 def plain(function, **options):
     return lambda adata: partial(function, adata, **options)
 
 
-def with_model(adata):
-    return partial(si.tl.impute, adata, model=si.tl.fit(adata[:2000].copy()))
+def predicting(adata):
+    reference = tissue(N_REFERENCE if adata.n_obs > 500 else 500)
+    return partial(si.tl.predict_genes, adata[:, :N_PANEL].copy(), reference=reference)
 
 
-def save_and_load(adata):
-    model = si.tl.fit(adata[:2000].copy())
-
-    def call():
-        with tempfile.TemporaryDirectory() as folder:
-            model.save(Path(folder, "model"))
-            si.load(Path(folder, "model"))
-
-    return call
-
-
-def plot(function, method="impeller", **options):
-    def prepared(adata):
-        si.tl.impute(adata, method=method, max_steps=20)
-        return lambda: (function(adata, show=False, **options), matplotlib.pyplot.gcf().canvas.draw())
-
-    return prepared
-
-
-def calls():
-    """Each takes the data, does what is not to be timed, and gives the call that is."""
-    table = partial(si.tl.evaluate, tissue(300), methods="raw")
-    return {
-        **{name: plain(getattr(si.pp, name[3:])) for name in PP},
-        "tl.impute": plain(si.tl.impute),
-        "tl.impute, lazy": plain(si.tl.impute, lazy=True),
-        "tl.impute, with uncertainty": plain(si.tl.impute, uncertainty=True),
-        "tl.impute, with a model": with_model,
-        "tl.impute_impeller, as published": plain(si.tl.impute_impeller, objective="published"),
-        "tl.impute_gaegat": plain(si.tl.impute_gaegat),
-        "tl.impute_gaegat, as published": plain(si.tl.impute_gaegat, objective="published"),
-        "tl.impute_neighbors": plain(si.tl.impute_neighbors),
-        "tl.fit": plain(si.tl.fit),
-        "Model.save and load": save_and_load,
-        "tl.evaluate, raw and impeller": plain(si.tl.evaluate, methods=["raw", "impeller"]),
-        "pl.compare": plot(si.pl.compare, genes=["gene10", "gene20"]),
-        "pl.report": plot(si.pl.report, groupby="cell_type"),
-        "pl.dotplot": plot(si.pl.dotplot, genes=[f"gene{number}" for number in range(12)], groupby="cell_type"),
-        "pl.paths": plot(si.pl.paths, cell=5),
-        "pl.cell_graph": plot(si.pl.cell_graph, "gaegat"),
-        "pl.evaluation": lambda adata: plot_table(table()),
-        "datasets.tissue": lambda adata: partial(si.datasets.tissue, n_cells=adata.n_obs, n_genes=adata.n_vars),
-        "datasets.cells": lambda adata: partial(si.datasets.cells, n_cells=adata.n_obs, n_genes=adata.n_vars),
-    }
+# Each takes the data, does what is not to be timed, and gives the call that is.
+CALLS = {
+    "impute": plain(si.tl.impute),
+    "smooth": plain(si.tl.impute, smooth=True),
+    "lazy": plain(si.tl.impute, lazy=True),
+    "uncertainty": plain(si.tl.impute, uncertainty=True),
+    "model": lambda adata: partial(si.tl.impute, adata, model=si.tl.fit(tissue(500))),
+    "impute_gaegat": plain(si.tl.impute_gaegat),
+    "predict_genes": predicting,
+    "remove_spillover": plain(si.pp.remove_spillover),
+    "spatial_genes": plain(si.tl.spatial_genes),
+    "coexpression": plain(si.tl.coexpression),
+    "domains": plain(si.tl.domains),
+    "split_counts": plain(si.pp.split_counts),
+    "scanpy": plain(with_pca),
+}
 
 
-def plot_table(table):
-    return lambda: (si.pl.evaluation(table, show=False), matplotlib.pyplot.gcf().canvas.draw())
-
-
-def case(name, path=None):
-    """A cold and a warm call on 500 cells, and then one on the cells at `path`."""
-    prepare = calls()[name]
-    row = {when: watched(prepare(tissue(500)))[0] for when in ("cold", "warm")}
-    if path is not None:
-        call = prepare(anndata.read_h5ad(path))
-        before, start = psutil.Process().memory_info().rss / 1e9, os.times().user
-        row["s"], row["peak"] = watched(call)
-        row |= {"added": max(row["peak"] - before, 0), "cpu": os.times().user - start}
-    return row
+def case(name, path):
+    """After a call on 500 cells, which loads and compiles the code."""
+    CALLS[name](tissue(500))()
+    return watched(CALLS[name](anndata.read_h5ad(path)))
 
 
 def functions(seeds):
-    rows = []
-    for name in calls():
-        small, large = (isolated(case, name, tissue_file(n_cells)) for n_cells in (10_000, 100_000))
-        rows.append({"call": name, "500 cells, cold: s": small["cold"], "warm: s": small["warm"]})
-        for label, found in (("10,000", small), ("100,000", large)):
-            rows[-1] |= {f"{label}: s": found["s"], f"{label}: GB added": found["added"]}
-    show("Seconds and memory, 500 genes", rows, digits=2)
+    rows = [
+        {"call": name, "cells": n_cells} | isolated(case, name, tissue_file(n_cells))
+        for name in chosen(CALLS)
+        for n_cells in SIZES
+        for _ in seeds
+    ]
+    report("speed_functions", rows, ["call", "cells"], digits=3)
+
+
+def command_case(*arguments):
+    with threads(1):
+        child = subprocess.Popen([sys.executable, "-m", "scimpeller", *arguments, "--overwrite"])
+    found = watched(child.wait, psutil.Process(child.pid))
+    if child.returncode:
+        raise SystemExit("The command failed.")
+    return {key: found[key] for key in ("cpu_s", "peak_gb")}
+
+
+def command_line(seeds):
+    """From disk to disk, start-up included."""
+    rows, target = [], Path(FOLDER.name, "out.h5ad")
+    for n_cells in SIZES:
+        source, panel = tissue_file(n_cells), tissue_file(n_cells, n_kept=N_PANEL)
+        commands = {
+            "impute": ["impute", source, target],
+            "smooth": ["impute", source, target, "--smooth"],
+            "impute_gaegat": ["impute", source, target, "--method", "gaegat"],
+            "remove_spillover": ["impute", source, target, "--remove-spillover"],
+            "predict_genes": ["predict-genes", panel, tissue_file(N_REFERENCE), target],
+            "fit": ["fit", source, target.with_suffix(".safetensors")],
+        }
+        for name in chosen(commands):
+            rows += [{"call": name, "cells": n_cells} | command_case(*commands[name]) for _ in seeds]
+    report("speed_command_line", rows, ["call", "cells"], digits=3)
+
+
+def write_bins(path, n_tiles):
+    """Tiles of one Slide-seq puck, each with its own random tenth of the molecules."""
+    puck, rng, tiles = load("slideseq_ovary"), np.random.default_rng(0), []
+    for _ in range(n_tiles):
+        counts = puck.X.astype(np.float32)
+        counts.data = rng.binomial(puck.X.data.astype(int), 0.1).astype(np.float32)
+        counts.eliminate_zeros()
+        tiles.append(anndata.AnnData(counts, var=puck.var[[]], obsm={"spatial": puck.obsm["spatial"]}))
+    side_by_side(tiles).write_h5ad(path)
+
+
+def on_bins(function, n_tiles, n_threads):
+    path = Path(FOLDER.name, "bins.h5ad")
+    isolated(write_bins, path, n_tiles)
+    found = isolated(function, path, n_threads=n_threads)
+    return {"tiles": n_tiles} | found
+
+
+def bins_case(path):
+    for method in (with_pca, si.tl.impute):
+        method(tissue(500))
+    adata = anndata.read_h5ad(path)
+    genes = list(adata.var_names[np.argsort(-totals(adata.X, 0))[[5, 500]]])
+    ours, theirs = watched(partial(si.tl.impute, adata, genes=genes)), timed(with_pca, adata)[1]
+    return {"stored counts": adata.X.nnz, **ours, "scanpy, cpu_s": theirs, "times scanpy's": ours["cpu_s"] / theirs}
+
+
+def bins(seeds):
+    report("speed_bins", [on_bins(bins_case, 15, 1) for _ in seeds], ["tiles"], digits=3)
+
+
+def million_bins_case(path):
+    si.tl.impute(tissue(500))
+    adata = anndata.read_h5ad(path)
+    found = watched(partial(si.tl.impute, adata, lazy=True))
+    return found | {
+        "one gene, wall_s": watched(adata.layers["imputed"][:, totals(adata.X, 0).argmax()].compute)["wall_s"]
+    }
+
+
+def million_bins(seeds):
+    """On two threads."""
+    report("speed_million_bins", [on_bins(million_bins_case, 75, 2) for _ in seeds], ["tiles"], digits=3)
+
+
+def million_predicted(panel_path, reference_path):
+    panel, reference = anndata.read_h5ad(panel_path), anndata.read_h5ad(reference_path)
+    return watched(lambda: si.tl.predict_genes(panel, reference=reference, genes=reference.var_names[-10:]))
 
 
 def million(seeds):
+    """On two threads. The panel and its reference share genes' names and no biology, which does not change the work."""
     rows = []
-    for name in (*PP, "tl.impute", "tl.impute, lazy", "tl.impute_gaegat"):
-        small, large = (isolated(case, name, tissue_file(n_cells)) for n_cells in (100_000, 1_000_000))
-        rows.append({"call": name, "s": large["s"], "peak GB": large["peak"], "GB added": large["added"]})
-        for label, key in (("wall time", "s"), ("user CPU time", "cpu"), ("memory added", "added")):
-            rows[-1][f"{label}, x"] = large[key] / small[key]
-    show("A million cells x 500 genes, and the factor over 100,000", rows, digits=3)
+    for name in chosen(["impute", "lazy", "remove_spillover", "predict_genes"]):
+        if name == "predict_genes":
+            arguments = million_predicted, tissue_file(10**6, 300, 200, 10), tissue_file(100_000, 20_000, 2000, 20)
+        else:
+            arguments = case, name, tissue_file(10**6)
+        rows += [{"call": name} | isolated(*arguments, n_threads=2) for _ in seeds]
+    report("speed_million", rows, ["call"], digits=3)
 
 
-def threads_case(path, n_jobs):
-    si.tl.impute(tissue(500))
-    # Not `watched`, whose thread would take from the second core.
-    return timeit(partial(si.tl.impute, anndata.read_h5ad(path), n_jobs=n_jobs), "import gc; gc.enable()", number=1)
+def two_calls():
+    return {when: timed(si.tl.impute, tissue(500))[1] for when in ("first call, s", "second call, s")}
 
 
-def threads(seeds):
-    times = [[isolated(threads_case, tissue_file(100_000), n_jobs) for n_jobs in (1, 2)] for _ in range(5)]
-    one, two = np.median(times, axis=0)
-    ratios = np.divide(*np.transpose(times))
-    row = {"one thread, s": one, "two, s": two, "times faster": one / two}
-    show("100,000 cells x 500 genes", [row | {"range of five": f"{ratios.min():.2f} to {ratios.max():.2f}"}], digits=3)
+def first_call(seeds):
+    rows = []
+    for _ in seeds:
+        with TemporaryDirectory() as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+            rows += [{"session": name} | isolated(two_calls) for name in ("first after installing", "later")]
+    report("speed_first_call", rows, ["session"], digits=2)
 
 
-def lazy(seeds):
-    adata = anndata.read_h5ad(tissue_file(100_000, 5000, 600, 5))
-    si.tl.impute(adata, lazy=True)
-    layer = adata.layers["imputed"]
-    layer[:, -1].compute()
-    parts = {"one gene": layer[:, 0], "five scattered genes": layer[:, list(range(0, 5000, 1000))], "all": layer.sum(0)}
-    show(
-        "A lazy layer of 100,000 x 5,000", [{name: watched(part.compute)[0] for name, part in parts.items()}], digits=2
-    )
+def recall(seeds):
+    """The share of the 15 nearest that the approximate search finds, in points without any clusters to help it."""
+    rows = []
+    for n_cells in (*SIZES, 10**6):
+        points = np.random.default_rng(0).normal(size=(n_cells, 20)) / np.arange(1, 21) ** 0.7
+        adata = anndata.AnnData(obs={"number": np.arange(n_cells)}, obsm={"X_pca": points})
+        si.pp.gene_graph(adata, use_rep="X_pca")
+        exact = NearestNeighbors(n_neighbors=16, algorithm="brute").fit(points).kneighbors_graph(points[:1000])
+        rows.append(
+            {"cells": n_cells, "found": (adata.obsp["gene_distances"][:1000] > 0).multiply(exact).sum() / 15_000}
+        )
+    report("speed_recall", rows, ["cells"], digits=2)
 
 
 def device(seeds):
@@ -172,95 +222,12 @@ def device(seeds):
                 "dlpfc_151673, bits": found.uns["imputed"]["scores"]["bits"],
                 "relative gap to the CPU": np.abs(found.layers["imputed"] - expected).sum() / expected.sum(),
                 "ms a step, as published": (marks[1] - marks[0]) * 10,
-                "a million cells, s": watched(partial(si.tl.impute, large, device=where))[0],
+                "a million cells, s": watched(partial(si.tl.impute, large, device=where))["wall_s"],
             }
         )
-    show("Devices", rows, digits=3)
-
-
-def first_call(seeds):
-    with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        show("With nothing compiled yet", [isolated(case, "tl.impute")], digits=2)
-    del os.environ["NUMBA_CACHE_DIR"]
-
-
-def real_case(name):
-    si.tl.impute(tissue(500))
-    adata = load(name)
-    seconds, peak = watched(lambda: si.tl.impute(adata, library_key="section" if "section" in adata.obs else None))
-    held = (adata.X.data.nbytes + adata.X.indices.nbytes + adata.layers["imputed"].nbytes) / 1e9
-    return {
-        "data": name,
-        "cells x genes": "{:,} x {:,}".format(*adata.shape),
-        "s": seconds,
-        "peak GB": peak,
-        "input and layer, GB": held,
-    }
-
-
-def real(seeds):
-    show(
-        "Real tissue", [isolated(real_case, path.stem) for path in sorted(SHARED.glob("data/spatial/*.h5ad"))], digits=3
-    )
-
-
-def stages(seeds):
-    si.tl.impute(tissue(500))
-    rows = {stage: {"stage": stage} for stage in STAGES}
-    for name, adata in (("dlpfc_151673", load("dlpfc_151673")), ("100,000 x 500", tissue(100_000))):
-        profile = cProfile.Profile()
-        profile.runcall(si.tl.impute, adata, n_jobs=1)
-        stats = pstats.Stats(profile)
-        for stage, function in STAGES.items():
-            times = [
-                value[3]
-                for (file, _, called), value in stats.stats.items()
-                if called == function and "scimpeller" in file
-            ]
-            rows[stage][name] = f"{min(times) / stats.total_tt:.0%}"
-    show("Share of the time by stage, one thread", list(rows.values()))
-
-
-def walks(seeds):
-    from scimpeller._graphs.adjacency import from_table
-    from scimpeller._graphs.walks import walker
-
-    rows = []
-    for n_cells in (5000, 1_000_000):
-        graph = from_table(np.random.default_rng(0).integers(n_cells, size=(n_cells, 10), dtype=np.int32))
-        for p, q in ((1, 1), (2, 0.5), (0.5, 2)):
-            sample, starts = walker(graph, p=p, q=q), np.arange(2_000_000) % n_cells
-            seconds = np.median([watched(partial(sample, starts, 8, seed))[0] for seed in range(5)])
-            rows.append({"cells": f"{n_cells:,}", "p, q": f"{p}, {q}", "million steps a second": 14 / seconds})
-    show("Walks on one core, ten random neighbours a cell", rows, digits=3)
-
-
-def recall(seeds):
-    rows = []
-    for n_cells in (10_000, 100_000, 1_000_000):
-        points = np.random.default_rng(0).normal(size=(n_cells, 20)) / np.arange(1, 21) ** 0.7
-        adata = anndata.AnnData(obs={"number": np.arange(n_cells)}, obsm={"X_pca": points})
-        si.pp.gene_graph(adata, use_rep="X_pca")
-        exact = NearestNeighbors(n_neighbors=16, algorithm="brute").fit(points).kneighbors_graph(points[:1000])
-        found = (adata.obsp["gene_distances"][:1000] > 0).multiply(exact).sum()
-        rows.append({"cells": f"{n_cells:,}", "share of the 15 nearest found": found / 15_000})
-    show("The approximate neighbour search", rows, digits=2)
-
-
-def command_line(seeds):
-    rows, small, large = [], (1000, 2000, 100), (200_000, 20_000, 4000, 20)
-    for size, suffix in ((small, "h5ad"), (large, "h5ad"), (large, "zarr")):
-        source = tissue_file(*size)
-        with tempfile.TemporaryDirectory() as folder, h5py.File(source) as file:
-            child = subprocess.Popen([sys.executable, "-m", "scimpeller", "impute", source, f"{folder}/out.{suffix}"])
-            seconds, peak = watched(child.wait, psutil.Process(child.pid))
-            if child.returncode:
-                raise SystemExit("The command failed.")
-            row = {"cells x genes": "{:,} x {:,}".format(*size), "stored counts": f"{len(file['X/data']):,}"}
-            rows.append(row | {"to": f".{suffix}", "s": seconds, "peak GB": peak})
-    show("scimpeller impute, from disk to disk", rows, digits=3)
+    report("speed_device", rows, ["device"], digits=3)
 
 
 if __name__ == "__main__":
-    studies = [first_call, functions, threads, real, stages, lazy, walks, recall, million, command_line, device]
+    studies = [magic, functions, command_line, bins, first_call, recall, million, million_bins, device]
     command(__doc__, studies, repeats=1)
