@@ -19,7 +19,7 @@ import scimpeller as si
 
 RESULTS = Path(__file__).resolve().parent / "results"
 warnings.simplefilter("ignore")
-logging.getLogger("scimpeller").setLevel(logging.ERROR)
+logging.disable(logging.WARNING)
 _only = set()
 
 
