@@ -62,8 +62,9 @@ def load_model(path: Path) -> tuple[FittedModel, Fingerprints, dict[str, Any]]:
     if header.get("sha256") != _digest(text, arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match. Fit and save it again.")
 
-    if version == 1:  # it does not say which cells it was fitted to
+    if version == 1:  # it does not say which cells it was fitted to, and refines all genes alike
         arrays |= {"trained_on.keys": np.zeros(len(arrays["profile"])), "trained_on.cells": np.zeros(0)}
+        arrays["genes.faint"] = np.zeros(len(arrays["profile"]), dtype=bool)
 
     def part(prefix: str) -> dict[str, Any]:
         return {

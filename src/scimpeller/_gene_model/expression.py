@@ -10,7 +10,7 @@ from scimpeller._gene_model.shares import Shares
 from scimpeller._gene_model.uncertainty import ErrorModel
 from scimpeller._matrix.blocks import gene_panels
 from scimpeller._matrix.data import Data
-from scimpeller._matrix.operations import drop_unmeasured, unmeasured
+from scimpeller._matrix.operations import drop_unmeasured, measured, unmeasured
 from scimpeller._runtime.workers import spans
 
 
@@ -35,10 +35,17 @@ class Expression:
 
 def normalise(shares: Shares, data: Data, reliability: float, errors: ErrorModel | None) -> Expression:
     """One pass over the genes with signal, after which any gene can be predicted alone."""
-    signal = np.zeros(data.n_cells)
-    for part in data.counts.by_genes(_measured_sum, gene_panels(np.flatnonzero(shares.varies), data.n_cells), shares):
+    light = np.flatnonzero(shares.varies & shares.light)
+    signal, panels = (
+        shares.summed_rates(light, np.ones(len(light))),
+        gene_panels(np.flatnonzero(shares.varies & ~shares.light), data.n_cells),
+    )
+    for part in data.counts.by_genes(_measured_sum, panels, shares):
         signal += part
-    flat = np.concatenate(list(data.counts.by_cells(_flat_sum, shares.levels * ~shares.varies, data.batch)))
+    flat, own = np.hstack(
+        list(data.counts.by_cells(_sparse_sums, shares.levels * ~shares.varies, shares.own_part, data.batch))
+    )
+    signal += own / np.maximum(shares.depth, 1e-9)
     signal_factor, pool_factor = pool_factors(ShareSums(signal, flat, data.measures_common), reliability)
     scales = np.column_stack([pool_factor, signal_factor]) * (data.total * data.step)[:, None]
     return Expression(shares, scales.astype(np.float32), errors)
@@ -48,7 +55,9 @@ def _measured_sum(counts: sparse.csc_array, genes: np.ndarray, shares: Shares) -
     return drop_unmeasured(shares.of_genes(counts, genes)[0], counts) @ np.ones(len(genes), np.float32)
 
 
-def _flat_sum(block: sparse.csc_array, cells: slice, shares: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """The batches x genes `shares`, summed over each cell's measured genes."""
-    missing = (unmeasured(block) @ shares.T)[np.arange(block.shape[0]), batch[cells]]
-    return np.maximum(shares.sum(1)[batch[cells]] - missing, 0)
+def _sparse_sums(
+    block: sparse.csc_array, cells: slice, flat: np.ndarray, own_part: np.ndarray, batch: np.ndarray
+) -> np.ndarray:
+    """2 x cells: the batches x genes `flat` shares summed over the measured genes, and the counts by `own_part`."""
+    missing = (unmeasured(block) @ flat.T)[np.arange(block.shape[0]), batch[cells]]
+    return np.array([np.maximum(flat.sum(1)[batch[cells]] - missing, 0), measured(block) @ own_part])

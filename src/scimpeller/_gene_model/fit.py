@@ -8,6 +8,7 @@ from scipy import sparse
 from scimpeller._encoders.vetting import Embedding
 from scimpeller._features.folds import Folds, total_of
 from scimpeller._features.training_data import TrainingData
+from scimpeller._gene_model.faint import burst_weights, is_faint
 from scimpeller._gene_model.false_discoveries import combined, discoveries
 from scimpeller._gene_model.link import fit_bends
 from scimpeller._gene_model.model import GeneModel
@@ -63,9 +64,13 @@ def fit_genes(
     from_folds, from_all = _regress(parts, embedding.values, calls.follows, precision, rng)
     factor, bend, knot = fit_bends(parts.folds, by_fold, parts.missing, from_folds, flat.dispersion)
     variance = (1 / (flat.total[:, None] + precision / flat.dispersion[:, None])).astype(np.float32)
-    allowed = _allowed_terms(calls, in_tissue=training.sample.spatial_graph is not None)
-    unrefined = GeneModel(from_folds * factor[:, None], bend, knot, np.zeros(allowed.shape), calls.signal, variance)
-    held_out = replace(unrefined, weights=fit_refinement(training, by_fold, unrefined, allowed, has_counts, rng))
+    faint = is_faint(parts.train) & calls.signal & ~calls.patchy & has_counts
+    allowed = _allowed_terms(calls, in_tissue=training.sample.spatial_graph is not None) & ~faint[:, None]
+    coefficients, no_weights = from_folds * factor[:, None], np.zeros(allowed.shape)
+    unrefined = GeneModel(coefficients, bend, knot, no_weights, calls.signal, variance, faint)
+    weights = fit_refinement(training, by_fold, unrefined, allowed, has_counts, rng)
+    weights[faint, BURST] = burst_weights(parts.train[:, faint], parts.depth, coefficients[faint])
+    held_out = replace(unrefined, weights=weights)
     return held_out, replace(held_out, coefficients=from_all * factor[:, None]), embedding
 
 

@@ -16,10 +16,16 @@ class GeneModel:
     weights: np.ndarray  # genes x terms of the refinement
     signal: np.ndarray
     coefficient_variance: np.ndarray  # genes x directions
+    faint: np.ndarray  # see faint.py
 
     def rates(self, embedding: np.ndarray, genes: np.ndarray) -> np.ndarray:
         """Cells x genes: the regression's rates, up to an intercept."""
         return bent_rates(embedding @ self.coefficients[genes].T, self.bend[genes], self.knot[genes])
+
+    def rates_at(self, embedding: np.ndarray, cells: np.ndarray, genes: np.ndarray) -> np.ndarray:
+        """The same for single entries."""
+        scores = np.einsum("ed,ed->e", embedding[cells], self.coefficients[genes])
+        return bent_rates(scores[None], self.bend[genes], self.knot[genes])[0]
 
     def unrefined(self) -> "GeneModel":
         return replace(self, weights=np.zeros_like(self.weights), signal=self.coefficients.any(1))

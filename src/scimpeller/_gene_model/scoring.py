@@ -18,6 +18,8 @@ _RAW_PARTS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97], dtype=np
 # A gene falls back by the best of these parts, if that gains so many nats: by chance, one gene in 400 does.
 _FALL_BACKS = np.array([0.25, 0.5, 0.75, 0.95], dtype=np.float32)
 _CONVINCING_NATS = 6.0
+_PANEL_MOLECULES = 2**20
+_SAMPLED_GENES = 500
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ def score(rates: Shares, data: Data, split: Split, held_depth: np.ndarray, may_f
         weights[:, [OWN, BURST]] = 0
         rates = replace(rates, genes=replace(rates.genes, weights=weights))
     by_cell, by_gene, raw = np.zeros((6, data.n_cells)), np.zeros((3, data.n_genes)), np.zeros(len(_RAW_PARTS))
-    panels = gene_panels(np.flatnonzero(scored), data.n_cells)
+    light = np.flatnonzero(scored & rates.light)
+    by_cell[2:4] = _light_sums(rates, data, light)
+    panels = gene_panels(np.flatnonzero(scored & ~rates.light), data.n_cells) + _by_molecules(light, rates.molecules)
     for genes, tally in zip(panels, data.counts.by_genes(_tally, panels, rates, split, held_depth, may_fall_back)):
         by_cell += tally.by_cell
         by_gene[:, genes] = tally.by_gene
@@ -83,6 +87,23 @@ def score(rates: Shares, data: Data, split: Split, held_depth: np.ndarray, may_f
     )
 
 
+def _by_molecules(genes: np.ndarray, molecules: np.ndarray) -> list[np.ndarray]:
+    """Panels of light genes, whose cost follows their counts."""
+    panel = np.cumsum(molecules[genes]) // _PANEL_MOLECULES
+    return np.split(genes, np.flatnonzero(np.diff(panel)) + 1) if len(genes) else []
+
+
+def _light_sums(rates: Shares, data: Data, genes: np.ndarray) -> np.ndarray:
+    """2 x cells: the summed rates of the light `genes` with signal, from a sample of them, and of the flat ones."""
+    signal, flat = genes[rates.genes.signal[genes]], genes[~rates.genes.signal[genes]]
+    # A gene is drawn in proportion to its molecules, evenly along the list.
+    chance = np.minimum(_SAMPLED_GENES * rates.molecules[signal] / max(rates.molecules[signal].sum(), 1), 1)
+    drawn = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
+    weight = 1 / chance[drawn]
+    weight *= rates.molecules[signal].sum() / max(weight @ rates.molecules[signal[drawn]], 1)
+    return np.array([rates.summed_rates(signal[drawn], weight), rates.levels[:, flat].sum(1)[data.batch]])
+
+
 def _per_molecule(nats: np.ndarray, held: np.ndarray) -> np.ndarray:
     return np.divide(nats / np.log(2), held, out=np.zeros(len(held)), where=held > 0).astype(np.float32)
 
@@ -97,7 +118,8 @@ def _tally(
 ) -> _Tally:
     n_cells, n_genes = counts.shape
     held, seen = split.test_and_rest(counts, slice(0, n_cells), genes)
-    shares, missing = drop_unmeasured(rates.of_genes(seen, genes)[0], seen), unmeasured(seen)
+    is_light, missing = rates.light[genes[0]], unmeasured(seen)
+    shares = None if is_light else drop_unmeasured(rates.of_genes(seen, genes)[0], seen)
     tested = np.flatnonzero(held.data > 0)
     held, own = without_zeros(held, held.data), seen.data[tested]
     seen, per_depth = measured(seen), 1 / np.where(rates.depth > 0, rates.depth, np.inf)
@@ -105,10 +127,14 @@ def _tally(
     profile = profile.astype(np.float32)
 
     cell, gene = held.indices, np.repeat(np.arange(n_genes), np.diff(held.indptr))
-    model, flat = np.maximum(shares.ravel()[cell * np.int64(n_genes) + gene], 1e-30), profile[gene]
-    own = (own * per_depth[cell]).astype(np.float32)
-    model_total, own_total = held_depth @ shares, seen.T @ (held_depth * per_depth)
+    own, flat = (own * per_depth[cell]).astype(np.float32), profile[gene]
+    own_total = seen.T @ (held_depth * per_depth)
     flat_total = profile * (held_depth.sum(dtype=float) - missing.T @ held_depth)
+    if shares is None:  # the intercepts have made each gene's total that of its counts
+        model, model_total = rates.light_entries(cell, genes[gene], own), flat_total.copy()
+    else:
+        model, model_total = shares.ravel()[cell * np.int64(n_genes) + gene], held_depth @ shares
+    model = np.maximum(model, 1e-30)
     to_genes = sparse.csr_array((held.data, np.arange(held.nnz), held.indptr), shape=(n_genes, held.nnz))
 
     def blends(parts: np.ndarray, base: np.ndarray, base_total: np.ndarray) -> np.ndarray:
@@ -124,9 +150,11 @@ def _tally(
     model_total += fall_back * (own_total - model_total)
 
     log_ratio, signal = np.log(model / flat), rates.genes.signal[genes] | (fall_back > 0)
-    signal_sum, flat_sum = (shares @ np.column_stack([signal * (1 - fall_back), ~signal]).astype(np.float32)).T
-    if fall_back.any():
-        signal_sum += seen @ fall_back * per_depth
+    if shares is None:  # the rest is in `_light_sums`
+        signal_sum, flat_sum = seen @ rates.own_part[genes] * per_depth, np.zeros(n_cells)
+    else:
+        signal_sum, flat_sum = (shares @ np.column_stack([signal * (1 - fall_back), ~signal]).astype(np.float32)).T
+        signal_sum = signal_sum + seen @ fall_back * per_depth
     by_cell = [
         held @ signal.astype(np.float32),
         held @ (~signal).astype(np.float32),

@@ -12,19 +12,22 @@ from scimpeller._gene_model.link import SHARE_RANGE
 from scimpeller._gene_model.model import GeneModel, expression_components
 from scimpeller._gene_model.on_device import refined_shares
 from scimpeller._gene_model.refinement.apply import refine
-from scimpeller._gene_model.refinement.rings import Rings
+from scimpeller._gene_model.refinement.rings import BURST, Rings
 from scimpeller._graphs.partition import stratify
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.operations import batch_sums, drop_unmeasured, measured, unmeasured
 from scimpeller._matrix.split import Split
 from scimpeller._runtime.devices import Resident
 from scimpeller._runtime.products import product
-from scimpeller._runtime.workers import in_rows, spans
+from scimpeller._runtime.workers import in_rows, run, spans
 
 # Intercepts are fitted in about so many strata of at least so many like cells, found in so many dimensions.
 _STRATA = 32
 _STRATUM_SIZE = 40
 _STRATUM_DIMENSIONS = 12
+# A faint gene's rates are summed over about so many cells of each stratum. Its own counts are far noisier than that.
+_SUMMED_CELLS = 500
+_TILE = 2048, 128  # cells x genes, to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,43 @@ class Shares:
     stratum: np.ndarray
     rings: Rings
     resident: Resident
+    is_complete: bool  # every cell measured every gene
 
     @cached_property
     def varies(self) -> np.ndarray:
         return self.genes.signal | (self.raw > 0)
+
+    @cached_property
+    def light(self) -> np.ndarray:
+        """Whether a gene's share is just (rate + burst * observed share) / (1 + burst), as for flat and faint genes."""
+        return (self.genes.faint | ~self.genes.signal) & (self.raw == 0) & self.is_complete
+
+    @cached_property
+    def own_part(self) -> np.ndarray:
+        """For light genes, burst / (1 + burst)."""
+        return 1 - 1 / (1 + self.genes.weights[:, BURST] * self.light)
+
+    def light_entries(self, cells: np.ndarray, genes: np.ndarray, observed_share: np.ndarray) -> np.ndarray:
+        rates, follows = self.factors[self.stratum[cells], genes], self.genes.coefficients.any(1)[genes]
+        rates[follows] *= self.genes.rates_at(self.embedding, cells[follows], genes[follows])
+        return rates + self.own_part[genes] * (observed_share - rates)
+
+    def summed_rates(self, genes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """For each cell, the part of the light `genes`' shares that its counts play no role in, summed by `weight`."""
+        factors = (self.factors[:, genes] * (1 - self.own_part[genes]) * weight).astype(np.float32)
+        order = np.argsort(self.stratum, kind="stable")
+
+        def of_cells(cells: np.ndarray) -> np.ndarray:
+            embedding, own_factors = self.embedding[cells], factors[self.stratum[cells[0]]]
+            tiles = (
+                self.genes.rates(embedding, genes[part]) @ own_factors[part] for part in spans(len(genes), _TILE[1])
+            )
+            return sum(tiles, np.zeros(len(cells)))
+
+        cuts = np.union1d(np.flatnonzero(np.diff(self.stratum[order])) + 1, np.arange(_TILE[0], len(order), _TILE[0]))
+        sums = np.empty(len(order))
+        sums[order] = np.concatenate(run(of_cells, np.split(order, cuts.astype(int))))
+        return sums
 
     def of_genes(self, counts: sparse.csc_array, genes: np.ndarray, with_evidence: bool = False) -> list[np.ndarray]:
         """Cells x genes shares from the `counts` of `genes`, and if asked the refinement's evidence."""
@@ -54,12 +90,23 @@ class Shares:
         if found := self.resident(partial(refined_shares, with_evidence=with_evidence), *by_gene):
             return found
 
+        light = self.light[genes] & (self.light[genes].mean() > 0.5) & (not with_evidence)
+        own_part = self.own_part[genes] * light
+        factors = factors * (1 - own_part)
+
         def unrefined(rows: slice) -> np.ndarray:
             rates = head.rates(self.embedding[rows], genes)
             rates *= np.take(factors, self.stratum[rows], axis=0)
             return np.clip(rates, *SHARE_RANGE, out=rates)
 
         shares = in_rows(unrefined, len(self.depth), 4096)
+        if light.any():  # only the others need their neighbours
+            entries, others = counts.tocoo(), np.ascontiguousarray(shares[:, ~light])
+            depth = np.maximum(self.depth[entries.row], 1e-9)
+            shares[entries.row, entries.col] += own_part[entries.col] * entries.data / depth
+            refine(others, counts[:, ~light], self.depth, self.rings, weights[:, ~light], raw[~light])
+            shares[:, ~light] = others
+            return [shares]
         evidence = [np.empty_like(shares)] if with_evidence else []
         refine(shares, counts, self.depth, self.rings, weights, raw, *evidence)
         return [shares, *evidence]
@@ -79,7 +126,9 @@ def fit_shares(
     """Fit the intercepts to all cells, from all molecules or `without` a split's test share."""
     points = expression_components(embedding, genes.coefficients, _STRATUM_DIMENSIONS)
     stratum = stratify(points, data.batch, _STRATA, _STRATUM_SIZE, np.random.default_rng(0), depth)
-    observed, expected = reduce(np.add, data.counts.by_cells(_sums, genes, embedding, depth, stratum, without))
+    observed, expected = reduce(
+        np.add, data.counts.by_cells(_sums, genes, embedding, depth, _sampled_depth(depth, stratum), stratum, without)
+    )
 
     batch_of_stratum = np.zeros(stratum.max() + 1, dtype=int)
     batch_of_stratum[stratum] = data.batch
@@ -97,8 +146,29 @@ def fit_shares(
         indptr=rings.indptr.astype(np.int32),
         indices=rings.indices,
     )
+    is_complete = bool(data.common.all() and data.measures_common.all())
     return Shares(
-        genes, observed.sum(0), levels, factors.astype(np.float32), raw, embedding, depth, stratum, rings, resident
+        genes,
+        observed.sum(0),
+        levels,
+        factors.astype(np.float32),
+        raw,
+        embedding,
+        depth,
+        stratum,
+        rings,
+        resident,
+        is_complete,
+    )
+
+
+def _sampled_depth(depth: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+    """Zero for most cells of a large stratum. The others stand for its whole depth."""
+    chance = _SUMMED_CELLS * depth / np.maximum(np.bincount(stratum, depth), 1e-9)[stratum]
+    chance[np.bincount(stratum)[stratum] <= 2 * _SUMMED_CELLS] = 1
+    sampled = np.where(np.random.default_rng(0).random(len(depth)) < chance, depth / np.clip(chance, 1e-9, 1), 0)
+    return (sampled * (np.bincount(stratum, depth) / np.maximum(np.bincount(stratum, sampled), 1e-9))[stratum]).astype(
+        np.float32
     )
 
 
@@ -108,17 +178,29 @@ def _sums(
     head: GeneModel,
     embedding: np.ndarray,
     depth: np.ndarray,
+    sampled_depth: np.ndarray,
     stratum: np.ndarray,
     without: Split | None,
 ) -> np.ndarray:
     """2 x strata x genes: the molecules, and the head's sums over the measured entries, without intercepts."""
     block, n_strata = block if without is None else without.test_and_rest(block, cells)[1], stratum.max() + 1
-    exposure = sparse.csr_array((depth[cells], (stratum[cells], np.arange(block.shape[0]))), (n_strata, block.shape[0]))
     sums, missing = np.empty((2, n_strata, block.shape[1])), unmeasured(block)
-    sums[0], sums[1] = batch_sums(measured(block), stratum[cells], n_strata), exposure.sum(1, dtype=float)[:, None]
-    varying = np.flatnonzero(head.coefficients.any(1) | (np.diff(missing.indptr) > 0))
-    for span in spans(len(varying), 64):
-        genes = varying[span]
-        rates = drop_unmeasured(head.rates(embedding[cells], genes), block[:, genes] if missing.nnz else missing)
-        sums[1][:, genes] = product(exposure, rates)
+    sums[0], sums[1] = (
+        batch_sums(measured(block), stratum[cells], n_strata),
+        np.bincount(stratum[cells], depth[cells], n_strata)[:, None],
+    )
+    has_gaps = np.diff(missing.indptr) > 0
+    varying, faint = head.coefficients.any(1) | has_gaps, head.faint & ~has_gaps
+
+    def add_up(genes: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> None:
+        places = stratum[cells][rows], np.arange(len(rows))
+        exposure, points = sparse.csr_array((weight[rows], places), (n_strata, len(rows))), embedding[cells][rows]
+        for span in spans(len(genes), max(2**18 // (len(rows) + 1), 64)):
+            rates = head.rates(points, genes[span])
+            if has_gaps[genes[span]].any():
+                drop_unmeasured(rates, block[:, genes[span]])
+            sums[1][:, genes[span]] = product(exposure, rates)
+
+    add_up(np.flatnonzero(varying & ~faint), depth[cells], np.arange(block.shape[0]))
+    add_up(np.flatnonzero(varying & faint), sampled_depth[cells], np.flatnonzero(sampled_depth[cells]))
     return sums

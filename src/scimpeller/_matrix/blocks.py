@@ -37,12 +37,14 @@ class Block:
         return sparse.csc_array(arrays, shape=(self.n_cells, len(self.indptr) - 1))
 
     def columns(self, genes: np.ndarray) -> "Block":
-        sizes = self.indptr[genes + 1] - self.indptr[genes]
-        # Consecutive genes are one run of entries.
-        runs = np.split(genes, np.flatnonzero(np.diff(genes) != 1) + 1)
-        places = [slice(self.indptr[run[0]], self.indptr[run[-1] + 1]) if len(run) else slice(0) for run in runs]
-        cells, values = (np.concatenate([array[place] for place in places]) for array in (self.cells, self.values))
-        return Block(np.append(0, np.cumsum(sizes)).astype(np.int32), cells, values, self.n_cells)
+        starts = self.indptr[genes]
+        sizes = self.indptr[genes + 1] - starts
+        indptr = np.append(0, np.cumsum(sizes)).astype(np.int32)
+        if len(genes) and (np.diff(genes) == 1).all():
+            entries: Any = slice(starts[0], starts[0] + indptr[-1])
+        else:
+            entries = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], sizes)
+        return Block(indptr, self.cells[entries], self.values[entries], self.n_cells)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,18 @@ def _pick(block: sparse.csc_array, cells: slice, wanted: np.ndarray) -> sparse.c
 
 
 def _join(blocks: list[Block]) -> sparse.csc_array:
-    return _stack([block.matrix() for block in blocks])
+    """As `sparse.vstack`, whose checks of each block cost more than the copying when a panel is narrow."""
+    if len(blocks) == 1:
+        return blocks[0].matrix()
+    sizes = np.array([np.diff(block.indptr) for block in blocks])
+    indptr = np.append(0, np.cumsum(sizes.sum(0)))
+    starts, first_cell = indptr[:-1] + np.cumsum(sizes, axis=0) - sizes, 0
+    cells, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
+    for block, start, size in zip(blocks, starts, sizes):
+        places = np.arange(len(block.cells)) + np.repeat(start - block.indptr[:-1], size)
+        cells[places], values[places] = block.cells + np.int32(first_cell), block.values
+        first_cell += block.n_cells
+    return sparse.csc_array((values, cells, indptr.astype(np.int32)), shape=(first_cell, sizes.shape[1]))
 
 
 def _stack(blocks: list[sparse.csc_array]) -> sparse.csc_array:
