@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -119,4 +121,7 @@ def test_training_stops_early_when_held_out_loss_rises():
 @pytest.mark.parametrize("progress", [True, False])
 def test_progress_bar(tissue, capsys, progress):
     si.tl.impute(tissue, progress=progress, max_steps=10)
-    assert ("Training" in capsys.readouterr().err) == progress
+    shown = capsys.readouterr().err
+    assert all((name in shown) == progress for name in ("Reading", "Training", "Fitting genes", "Scoring", "Writing"))
+    percentages = [int(number) for number in re.findall(r"(\d+)%\|", shown)]
+    assert percentages == sorted(percentages)

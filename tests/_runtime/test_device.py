@@ -21,6 +21,13 @@ RUNS = {
     "impeller": {"max_steps": 12},
     "impeller as published": {"max_steps": 6, "objective": "published"},
     "gaegat": {"method": "gaegat", "max_steps": 12, "max_rounds": 2},
+    "gaegat without heads": {
+        "method": "gaegat",
+        "n_heads": 0,
+        "max_steps": 6,
+        "max_rounds": 1,
+        "objective": "published",
+    },
     "gaegat as published": {"method": "gaegat", "max_steps": 6, "max_rounds": 1, "objective": "published"},
 }
 
@@ -151,6 +158,39 @@ def test_the_cpu_takes_over_when_nothing_fits(tissue, imputed, caplog):
     assert "CPU takes over" in caplog.text
     assert found.uns["imputed"]["params"]["device"] == str(CPU)
     assert gap(found, imputed) == 0
+
+
+class FaultyGPU(SimulatedGPU):
+    def __init__(self, operation, fault):
+        super().__init__()
+        self.operation, self.fault = operation, fault
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        return self.fault(result) if function.__name__ == self.operation and self.holds(result) else result
+
+
+def crash(result):
+    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+@pytest.mark.parametrize(("operation", "fault"), [("matmul", lambda x: x.mul_(1.5)), ("linear", crash)])
+def test_the_cpu_takes_over_from_a_faulty_device(tissue, imputed, caplog, operation, fault):
+    found = impute_on(FaultyGPU(operation, fault), tissue)
+    assert "CPU takes over" in caplog.text
+    assert gap(found, imputed) == 0
+
+
+def test_a_device_that_fails_in_prediction_gives_way(gappy):
+    adata, options, expected = gappy
+    assert gap(impute_on(FaultyGPU("exp_", crash), adata, **options), expected) < 1e-4
+
+
+@pytest.mark.parametrize("mode", [lambda: torch.autocast("cpu"), lambda: torch.device("meta")])
+def test_a_callers_torch_modes_change_nothing(tissue, imputed, mode):
+    with mode():
+        si.tl.impute(tissue)
+    assert gap(tissue, imputed) == 0
 
 
 def test_a_training_step_reads_nothing_back(tissue, monkeypatch):

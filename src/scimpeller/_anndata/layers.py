@@ -12,6 +12,7 @@ from scimpeller._matrix.scale.transforms import Transform
 from scimpeller._pipeline.outcome import Estimate
 from scimpeller._runtime.cluster import on_each
 from scimpeller._runtime.memory import free_memory
+from scimpeller._runtime.progress import stage
 from scimpeller._runtime.workers import run
 
 
@@ -63,6 +64,7 @@ def check_memory(n_cells: int, n_genes: int, n_layers: int, cure: str) -> None:
         )
 
 
+@stage("Writing")
 def make_layers(values: Values, expression: Estimate, n_layers: int, columns: np.ndarray, lazy: bool) -> list[Any]:
     """The imputed layer, then that of the SDs if there are two, for the source's `columns`."""
     gene_of, other_of = np.full((2, len(values.source.var)), -1)

@@ -22,6 +22,7 @@ from scimpeller._graphs.adjacency import edges_of, induced
 from scimpeller._graphs.spatial import spatial_distances, touching
 from scimpeller._matrix.data import Data
 from scimpeller._matrix.panels import common_genes, measures_just
+from scimpeller._runtime.progress import stage
 
 _PUBLISHED_TOTAL = 1e4
 
@@ -42,6 +43,7 @@ def has_space(adata: AnnData, spatial_key: str | None) -> bool:
     return find_positions(adata, spatial_key) is not None
 
 
+@stage("Reading")
 def read(
     adata: AnnData,
     source: Source,

@@ -22,7 +22,7 @@ _DECODED_GENES = 500
 _CLEARLY = 5
 # The fewest and the most epochs, and steps. More components above noise means more to learn.
 _EPOCHS = (3, 9)
-_STEPS = (200, 1200)
+_STEPS = (200, 700)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from scimpeller._encoders.objectives import Objective
 from scimpeller._encoders.targets import row_reader
 from scimpeller._features.feature_map import View
 from scimpeller._runtime.devices import BatchSize, by_rows, device_of, put
-from scimpeller._runtime.messages import progress_bar
+from scimpeller._runtime.progress import stage
 
 BATCH_SIZE = 256
 # The held-out loss is found so many times, and training stops after so many checks without a gain.
@@ -71,12 +71,12 @@ def train(
     checks = set(np.linspace(0, n_steps, _N_CHECKS + 1).round().astype(int))
     best, size = Best(optimiser, _PATIENCE), BatchSize(2 * BATCH_SIZE)
     best.is_past(0, _held_out_loss(network, objective, examples))  # the untrained network is a candidate too
-    with progress_bar(n_steps, "Training") as bar:
+    with stage("Training") as advance:
         for step, (backward, length) in zip(range(1, n_steps + 1), _batches(network, objective, examples, rng)):
             accumulate(optimiser, backward, length, size)
             optimiser.gradient.mul_(scale)
             optimiser.step(learning_rate * schedule(step, n_steps), _DECAY)
-            bar.update()
+            advance(step / n_steps)
             if step in checks and best.is_past(step, _held_out_loss(network, objective, examples)):
                 break
     return best.restore()

@@ -10,6 +10,7 @@ from scimpeller._features.folds import Folds
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._features.sample import Cells
 from scimpeller._matrix.split import N_FOLDS
+from scimpeller._runtime.progress import stage
 from scimpeller._runtime.workers import run
 
 
@@ -21,6 +22,7 @@ class TrainingData:
     views: list[View]  # for each fold, from the other folds; and last from all folds together
 
 
+@stage("Finding features")
 def training_data(
     parts: Folds, sample: Cells, common: np.ndarray, gene_graph: GeneGraph, rng: np.random.Generator
 ) -> TrainingData:

@@ -23,6 +23,7 @@ from scimpeller._gene_model.signal_tests import (
     patch_p_values,
     pearson_dispersion,
 )
+from scimpeller._runtime.progress import stage
 from scimpeller._runtime.workers import run, spans
 
 _FDR = 0.05
@@ -49,6 +50,7 @@ class _Calls:
     signal: np.ndarray
 
 
+@stage("Fitting genes")
 def fit_genes(
     training: TrainingData, embedding: Embedding, has_counts: bool, rng: np.random.Generator
 ) -> tuple[GeneModel, GeneModel, Embedding]:

@@ -14,6 +14,7 @@ from scimpeller._runtime.devices import BatchSize, fetch, put
 from scimpeller._runtime.jit import GOLDEN, MIXERS
 
 _CANDIDATES = 2**24
+_WEIGHT_UNITS = 2**20  # in the largest weight of a step
 
 
 def paths_on(device: torch.device, graph: sparse.csr_array, p: float = 1, q: float = 1) -> Paths:
@@ -58,8 +59,10 @@ class DevicePaths(Paths):
         wanted = before.long() * len(self.degree) + candidates
         shared = self._edges[torch.searchsorted(self._edges, wanted).clamp_max(len(self._edges) - 1)] == wanted
         weights = torch.where(candidates == before, 1 / self.p, torch.where(shared, 1.0, 1 / self.q))
+        # Whole numbers, since CUDA has no deterministic running sum of floats.
+        weights = (weights * (_WEIGHT_UNITS / max(1 / self.p, 1, 1 / self.q))).ceil().long()
         reach = (weights * (ranks < degree[:, None])).cumsum(1)
-        return (reach <= reach[:, -1:] * (bits[:, None] / 2**32)).sum(1).minimum(degree - 1)
+        return (reach <= reach[:, -1:] * (bits[:, None] >> 8) >> 24).sum(1).minimum(degree - 1)
 
     @cached_property
     def _edges(self) -> torch.Tensor:

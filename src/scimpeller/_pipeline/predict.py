@@ -21,6 +21,7 @@ from scimpeller._pipeline.embedding import embeddings_to_store, graph_across_bat
 from scimpeller._pipeline.model import FittedModel
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.products import product
+from scimpeller._runtime.progress import stage
 
 
 def predict(
@@ -59,12 +60,16 @@ def predict_expression(
     """The expression, its scores, and the distances of the gene graph behind it."""
     split, spatial = Split(seed, data.has_counts), spatial_rings(data.spatial_graph, data.n_cells)
     raw = np.zeros(data.n_genes, np.float32) if unknown is None else unknown.astype(np.float32)
-    held_out = shares_of_cells(replace(model, genes=model.held_out_genes), data, cells, spatial, raw, device, split)[0]
-    scores, errors = _score(model, held_out, data, split, uncertainty)  # 7. score
-    del held_out
-    raw = np.maximum(raw, scores.fall_back)
-    shares, distances = shares_of_cells(model, data, cells, spatial, raw, device)  # 8. predict
-    expression = normalise(shares, data, scores.reliability, errors)  # 9. normalise
+    with stage("Scoring"):
+        held_out = shares_of_cells(
+            replace(model, genes=model.held_out_genes), data, cells, spatial, raw, device, split
+        )[0]
+        scores, errors = _score(model, held_out, data, split, uncertainty)  # 7. score
+        del held_out
+    with stage("Predicting"):
+        raw = np.maximum(raw, scores.fall_back)
+        shares, distances = shares_of_cells(model, data, cells, spatial, raw, device)  # 8. predict
+        expression = normalise(shares, data, scores.reliability, errors)  # 9. normalise
     return expression, scores, distances
 
 

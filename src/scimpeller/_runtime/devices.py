@@ -1,7 +1,7 @@
 """Choosing a device, moving arrays to it, and making do with its memory."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ CPU = torch.device("cpu")
 _CPU_VALUES = 2**17
 _DEVICE_VALUES = 2**26
 _MOST_GENES = 64  # predicted on a device at a time
+# What a failing device raises, and what its wrong numbers do further on. A fault of ours recurs on the CPU.
+_DEVICE_ERRORS = (RuntimeError, FloatingPointError, np.linalg.LinAlgError)
 
 
 def resolve_device(device: str) -> torch.device:
@@ -85,12 +87,36 @@ def by_rows(function: Callable[[slice], torch.Tensor], n_rows: int, widest: int,
 
 
 def or_on_cpu(function: Callable[[torch.device], T], device: torch.device) -> tuple[T, torch.device]:
-    """`function(device)`, or of the CPU if even the smallest batches do not fit; and the device that it ran on."""
-    try:
-        return function(device), device
-    except torch.cuda.OutOfMemoryError:
-        logger.warning(f"{device} has too little free memory even for small batches, so the CPU takes over.")
+    """`function(device)`, or of the CPU if the device fails or computes wrongly; and the device that it ran on."""
+    if device.type != "cpu":
+        try:
+            _check_against_cpu(device)
+            return function(device), device
+        except _DEVICE_ERRORS as error:
+            reason = str(error).partition("\n")[0]
+            logger.warning(f"{device} could not be used, so the CPU takes over: {reason}")
     return function(CPU), CPU
+
+
+def _check_against_cpu(device: torch.device) -> None:
+    """One small block, through the operations that training and prediction rest on."""
+    rng = np.random.default_rng(0)
+    features, weights, bags = (
+        rng.random((24, 8), np.float32),
+        rng.random((8, 8), np.float32),
+        rng.integers(24, size=(24, 3)),
+    )
+
+    def results(where: torch.device) -> np.ndarray:
+        layer = put(weights, where).requires_grad_()
+        means = torch.nn.functional.embedding_bag(put(bags, where), put(features, where))
+        shares = (means @ layer).relu().softmax(1)
+        (gradient,) = torch.autograd.grad(shares.square().sum(), layer)
+        return np.vstack([fetch(shares.exp()), fetch(gradient)])
+
+    with torch_session(0):
+        if not np.allclose(results(device), results(CPU), rtol=0.01, atol=0.01):
+            raise FloatingPointError("Its results differ from the CPU's.")
 
 
 @contextmanager
@@ -101,13 +127,31 @@ def torch_session(seed: int) -> Iterator[None]:
     """
     dtype = torch.get_default_dtype()
     # Weights are drawn on the CPU and then moved, so only its generator is used.
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad(), torch_threads(1):
+    with (
+        _without_callers_modes(),
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch_threads(1),
+    ):
         torch.default_generator.manual_seed(seed)
         torch.set_default_dtype(torch.float32)
         try:
             yield
         finally:
             torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def _without_callers_modes() -> Iterator[None]:
+    """No autocast, and new tensors on the CPU. Each mode slows every operation, so it is entered only if needed."""
+    with ExitStack() as modes:
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                modes.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            modes.enter_context(CPU)
+        yield
 
 
 @contextmanager
@@ -145,11 +189,11 @@ class Resident:
 
         if self._device.type == "cpu":
             return None
-        with self._lock:  # one thread at a time, or each would need the memory
+        with self._lock, _without_callers_modes():  # one thread at a time, or each would need the memory
             try:
                 self._tensors = self._tensors or {name: put(x, self._device) for name, x in self._arrays.items()}
                 found = self._batch.each(on_batch, by_gene[0].shape[-1])
-            except torch.cuda.OutOfMemoryError:
+            except _DEVICE_ERRORS:
                 self._device, self._tensors = CPU, {}
                 return None
         return found[0] if len(found) == 1 else list(map(np.hstack, zip(*found)))

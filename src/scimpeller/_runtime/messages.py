@@ -1,13 +1,11 @@
-"""The package's logger and progress bars."""
+"""The package's logger."""
 
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
-show_progress: ContextVar[bool | None] = ContextVar("show_progress", default=False)
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
@@ -24,16 +22,6 @@ logger.addHandler(_Console())
 logger.addFilter(lambda record: record.levelno >= logging.WARNING or not _quiet.get())
 if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
-
-
-def progress_bar(total: int, label: str) -> Any:
-    """A tqdm bar. Unless the caller chose, it shows in terminals and notebooks and stays out of log files."""
-    from tqdm import tqdm
-
-    wanted = show_progress.get()
-    if wanted is None:
-        wanted = "ipykernel" in sys.modules or sys.stderr.isatty()
-    return tqdm(total=total, desc=label, disable=not wanted, leave=False)
 
 
 @contextmanager

@@ -28,6 +28,7 @@ from scimpeller._reference.cells import label_probabilities, reference_match
 from scimpeller._reference.model import LEAST_SHARED
 from scimpeller._runtime.checks import as_seed
 from scimpeller._runtime.devices import or_on_cpu, resolve_device, torch_session
+from scimpeller._runtime.progress import part_of_bar, stage
 from scimpeller.tl._run import SMALLER_RESULT, session
 
 _MOST_LABELS = 1000
@@ -155,9 +156,12 @@ def predict_genes(
 def _predict(
     panel: Reading, reference: Reading, pairs: np.ndarray, genes: np.ndarray, seed: int, device: Any
 ) -> tuple[Imputed, Prediction, np.ndarray]:
-    imputed = Imputed.of(panel.data, Impeller(), panel.gene_graph, seed, device)
-    imputed_reference, cells = impute_reference(reference.data, seed, device)
-    return imputed, predict_from_reference(imputed, imputed_reference, pairs, genes, seed, device), cells
+    with part_of_bar(0.05, 0.5):
+        imputed = Imputed.of(panel.data, Impeller(), panel.gene_graph, seed, device)
+    with part_of_bar(0.5, 0.8):
+        imputed_reference, cells = impute_reference(reference.data, seed, device)
+    with stage("Predicting"):
+        return imputed, predict_from_reference(imputed, imputed_reference, pairs, genes, seed, device), cells
 
 
 @contextmanager

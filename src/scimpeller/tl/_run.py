@@ -32,7 +32,7 @@ from scimpeller._pipeline.methods import METHODS, OBJECTIVES, Settings
 from scimpeller._pipeline.outcome import Outcome
 from scimpeller._runtime.checks import as_seed, check_choice
 from scimpeller._runtime.devices import or_on_cpu, resolve_device, torch_session
-from scimpeller._runtime.messages import show_progress
+from scimpeller._runtime.progress import progress_bar
 from scimpeller._runtime.workers import use_threads
 from scimpeller.tl._model import Model, apply_model
 
@@ -79,12 +79,8 @@ class Method:
 
 @contextmanager
 def session(n_jobs: int | None, progress: bool | None) -> Iterator[None]:
-    token = show_progress.set(progress)
-    try:
-        with use_threads(n_jobs):
-            yield
-    finally:
-        show_progress.reset(token)
+    with use_threads(n_jobs), progress_bar(progress):
+        yield
 
 
 def resolve_method(

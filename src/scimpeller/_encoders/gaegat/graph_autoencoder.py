@@ -61,8 +61,9 @@ class GraphAutoencoder:
     """Kept from round to round, so that later rounds need few steps."""
 
     def __init__(self, n_inputs: int, n_heads: int, device: torch.device) -> None:
-        self.encoder = GraphEncoder(n_inputs, n_heads).to(device)
-        self.model, self.optimiser = GAE(self.encoder), Adam(self.encoder.parameters())
+        self.encoder = GraphEncoder(n_inputs, n_heads)
+        self.model = GAE(self.encoder).to(device)  # GAE draws the weights anew, which must be from the CPU's generator
+        self.optimiser = Adam(self.encoder.parameters())
 
     def loss(self, embedding: torch.Tensor, edges: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         """Eq. 9's cross-entropy, sampled, with edges and other pairs given equal weight in all.

@@ -18,7 +18,7 @@ from scimpeller._graphs.adjacency import from_table, unweighted
 from scimpeller._graphs.neighbors import nearest
 from scimpeller._graphs.prune import prune
 from scimpeller._runtime.devices import put
-from scimpeller._runtime.messages import progress_bar
+from scimpeller._runtime.progress import stage
 
 # Steps in the first round, and in each later one.
 _FEATURE_STEPS = (120, 10)
@@ -44,7 +44,7 @@ def iterate(
     seed, rounds, device = int(rng.integers(2**31)), Rounds(settings.max_rounds), values.device
     features = Autoencoder(values.mean(0)).to(device)
     optimiser, graphs = Adam(features.parameters()), GraphAutoencoder(WIDTHS[1], settings.n_heads, device)
-    with progress_bar(settings.max_rounds, "Clustering") as bar:
+    with stage("Clustering") as advance:
         for number in range(settings.max_rounds):
 
             def loss(rows: torch.Tensor, values: torch.Tensor = values) -> torch.Tensor:
@@ -62,7 +62,7 @@ def iterate(
             if number == 0:
                 n_clusters = settings.n_clusters or cluster_count(blended, seed)
             labels = k_means(embedding, n_clusters, seed, rounds.labels)
-            bar.update()
+            advance((number + 1) / settings.max_rounds)
             if rounds.end(labels, float(losses[-1])):
                 break
             rebuilt = in_blocks(features, values, device).clip(0)
