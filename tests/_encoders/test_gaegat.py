@@ -15,8 +15,10 @@ from scimpeller._encoders.gaegat.clusters import cluster_count, k_means
 from scimpeller._encoders.gaegat.genes import top_genes
 from scimpeller._encoders.gaegat.graph_autoencoder import GraphAutoencoder, GraphEncoder, edge_index
 from scimpeller._encoders.gaegat.imputation import cell_weights, imputation_loss
+from scimpeller._encoders.gaegat.network import MoleculeAutoencoder
 from scimpeller._encoders.gaegat.rounds import blend_graphs, graph_change
 from scimpeller._encoders.gaegat.settings import Gaegat
+from scimpeller._features.feature_map import View
 from scimpeller._graphs.adjacency import unweighted
 
 CPU = torch.device("cpu")
@@ -157,3 +159,47 @@ def test_whole_method(objective, n_cells):
     assert not settled[:-1].any()
     assert settled[-1] or len(settled) == 3
     assert (adata.layers["imputed"].std(0) > 0).all()
+
+
+def test_the_number_of_clusters_is_that_of_the_types():
+    rng = np.random.default_rng(0)
+    kind = rng.choice(5, 1500, p=[0.5, 0.25, 0.15, 0.07, 0.03])
+    adata = AnnData(rng.poisson(rng.lognormal(0, 0.6, (5, 300))[kind] * rng.lognormal(0, 0.3, (1500, 1))))
+    si.tl.impute_gaegat(adata)
+    assert adjusted_rand_score(kind, adata.obs["imputed_cluster"]) > 0.99
+
+
+@pytest.mark.parametrize("n_causes", [0, 4])
+def test_cells_without_groups_are_one_cluster(n_causes):
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(size=(1500, n_causes)) @ rng.normal(0, 0.2, (n_causes, 300)))
+    adata = AnnData(rng.poisson(rates * rng.lognormal(0, 0.3, (1500, 1))))
+    si.tl.impute_gaegat(adata)
+    assert adata.obs["imputed_cluster"].nunique() == 1
+
+
+def test_messages_are_weighted_by_equations_6_and_7():
+    network, features = MoleculeAutoencoder(5, 16, 3, with_messages=True), torch.randn(24, 5)
+    graph = communities(2, 12)[0]
+    heads = network.heads(features).view(24, 3, -1).detach()
+    scores = torch.einsum("ikw,jkw->ikj", heads, heads).masked_fill(
+        torch.tensor(graph.toarray() == 0)[:, None], -np.inf
+    )
+    found = network.attention(View(features.numpy(), graph, None))
+    np.testing.assert_allclose(found.toarray(), scores.softmax(2).mean(1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"n_top_genes": 40}, {"n_neighbors": 5}, {"n_heads": 0}, {"graph_autoencoder": False}, {"width": 32}]
+)
+def test_each_setting_changes_the_layer(tissue, setting):
+    usual, changed = (si.tl.impute_gaegat(tissue, max_steps=20, copy=True, **chosen) for chosen in ({}, setting))
+    assert not np.allclose(usual.layers["imputed"], changed.layers["imputed"], rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"beta": 0.1}, {"n_heads": 2, "graph_autoencoder": False}, {"width": 32, "objective": "published"}]
+)
+def test_a_setting_without_an_effect_is_refused(tissue, setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        si.tl.impute_gaegat(tissue, **setting)

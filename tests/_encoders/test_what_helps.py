@@ -7,6 +7,8 @@ from helpers import as_parts, divergence, shares
 
 import scimpeller as si
 from scimpeller._encoders.vetting import vet
+from scimpeller._graphs.adjacency import extremes
+from scimpeller._graphs.spatial import spatial_distances, touching
 
 
 def error(adata, **options):
@@ -57,3 +59,19 @@ def test_vetting_keeps_what_recurs_and_drops_what_was_fitted_to_noise():
     rotation, recurs = vet(as_parts(train, 1), embedding, as_parts(test, 1), embedding.mean(0, keepdims=True))
     assert recurs.sum() == 1
     assert abs(rotation[0, recurs.argmax()]) > 0.99
+
+
+def test_gaegats_messages_help():
+    adata = si.datasets.cells(n_cells=3000, n_genes=400, depth=500)
+    assert error(adata, method="gaegat") < 0.97 * error(adata, method="gaegat", graph_autoencoder=False)
+
+
+def test_touching_cells_are_the_four_nearest_and_give_their_extremes():
+    rng = np.random.default_rng(0)
+    xy, values = rng.random((300, 2)), rng.normal(size=(300, 3)).astype(np.float32)
+    distance = np.linalg.norm(xy[:, None] - xy, axis=2) + np.diag(np.full(300, np.inf))
+    graph = touching(spatial_distances(xy, np.zeros(300, int), n_neighbors=8), xy)
+    expected = distance <= 1.03 * np.sort(distance, axis=1)[:, 3:4]
+    np.testing.assert_array_equal(graph.toarray() > 0, expected)
+    naive = [[*values[row].max(0), *values[row].min(0)] for row in expected]
+    np.testing.assert_array_equal(extremes(graph, values), naive)
