@@ -18,7 +18,7 @@ from scimpeller._encoders.impeller.settings import Impeller
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._features.sample import choose_cells
 from scimpeller._gene_model.expression import Expression
-from scimpeller._pipeline.impute import impute_by_training
+from scimpeller._pipeline.impute import Wanted, impute_by_training
 from scimpeller._runtime.devices import CPU
 from scimpeller._runtime.workers import spans
 
@@ -39,7 +39,7 @@ def test_a_lazy_layer_computes_only_what_is_asked(monkeypatch):
 def test_any_genes_are_predicted_as_in_the_whole(tissue):
     data = read(tissue, locate(tissue, None, False), "spatial").data
     predict = impute_by_training(
-        data, Impeller(max_steps=30), GeneGraph(), "molecules", 0, CPU, False
+        data, Impeller(max_steps=30), GeneGraph(), "molecules", 0, CPU, Wanted()
     ).expression.of_genes
     everything, genes = np.arange(120), np.array([3, 77, 119])
     whole = predict(data.counts.columns(everything), everything)[0]

@@ -18,6 +18,11 @@ class GeneModel:
     coefficient_variance: np.ndarray  # genes x directions
     faint: np.ndarray  # see faint.py
 
+    @property
+    def follows(self) -> np.ndarray:
+        """Whether each gene follows the embedding."""
+        return np.any(self.coefficients, axis=1)
+
     def rates(self, embedding: np.ndarray, genes: np.ndarray) -> np.ndarray:
         """Cells x genes: the regression's rates, up to an intercept."""
         return bent_rates(embedding @ self.coefficients[genes].T, self.bend[genes], self.knot[genes])
@@ -28,7 +33,7 @@ class GeneModel:
         return bent_rates(scores[None], self.bend[genes], self.knot[genes])[0]
 
     def unrefined(self) -> "GeneModel":
-        return replace(self, weights=np.zeros_like(self.weights), signal=self.coefficients.any(1))
+        return replace(self, weights=np.zeros_like(self.weights), signal=self.follows)
 
     def moved(self, source: np.ndarray, target: np.ndarray, n_genes: int) -> "GeneModel":
         """`n_genes` genes, of which `target` are this model's `source`, and the others flat."""

@@ -61,7 +61,7 @@ class Shares:
         return 1 - 1 / (1 + self.genes.weights[:, BURST] * self.light)
 
     def light_entries(self, cells: np.ndarray, genes: np.ndarray, observed_share: np.ndarray) -> np.ndarray:
-        rates, follows = self.factors[self.stratum[cells], genes], self.genes.coefficients.any(1)[genes]
+        rates, follows = self.factors[self.stratum[cells], genes], self.genes.follows[genes]
         rates[follows] *= self.genes.rates_at(self.embedding, cells[follows], genes[follows])
         return rates + self.own_part[genes] * (observed_share - rates)
 
@@ -134,7 +134,7 @@ def fit_shares(
     batch_of_stratum[stratum] = data.batch
     to_batches = np.eye(data.n_batches)[:, batch_of_stratum]
     levels = fit_factors(to_batches @ observed, to_batches @ expected)
-    factors, follows = levels[batch_of_stratum], genes.coefficients.any(1)
+    factors, follows = levels[batch_of_stratum], genes.follows
     if by_stratum:
         factors[:, follows] *= local_factors(observed[:, follows], (expected * factors)[:, follows])
 
@@ -190,7 +190,7 @@ def _sums(
         np.bincount(stratum[cells], depth[cells], n_strata)[:, None],
     )
     has_gaps = np.diff(missing.indptr) > 0
-    varying, faint = head.coefficients.any(1) | has_gaps, head.faint & ~has_gaps
+    varying, faint = head.follows | has_gaps, head.faint & ~has_gaps
 
     def add_up(genes: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> None:
         places = stratum[cells][rows], np.arange(len(rows))

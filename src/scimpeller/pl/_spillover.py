@@ -72,7 +72,7 @@ def spillover(
 
 
 def _draw_pair(ax: Axes, counts: np.ndarray, title: str) -> None:
-    both, cells = (counts >= 2).all(1), at_most(len(counts), _MOST_POINTS)
+    both, cells = counts.min(1) >= 2, at_most(len(counts), _MOST_POINTS)
     x, y = (counts[cells] + np.random.default_rng(0).uniform(-0.4, 0.4, (len(cells), 2))).T
     ax.scatter(x, y, s=3, c=np.where(both[cells], RED, GREY).tolist(), linewidths=0, alpha=0.6, rasterized=True)
     ax.set_title(f"{title}: {both.mean():.1%} of cells have both")

@@ -54,7 +54,7 @@ def impute_neighbors(
     True
     """
     options = Options.among(
-        locals() | {"objective": "published", "uncertainty": False, "device": "cpu", "progress": False}
+        locals() | {"objective": "published", "uncertainty": False, "smooth": False, "device": "cpu", "progress": False}
     )
     check_choice("method", method, BASELINES)
     check_type(adata)

@@ -18,7 +18,7 @@ _RESOLUTION = 0.3
 # A split recurs if held-out molecules favour it by so many standard deviations.
 _RECURS = 5.0
 # Its two sides must lie further apart, in their standard deviations, than the halves of one bell curve do (2.65).
-_APART = 2.7
+_APART = 2.9
 
 
 @dataclass(frozen=True)
