@@ -1,4 +1,4 @@
-"""The two papers' tables and figures on the shared data: a tenth of the non-zero log values hidden, mean ± SD."""
+"""The two papers' tables and figures on public data: a tenth of the non-zero log values hidden, mean ± SD."""
 
 from functools import cache, partial
 from unittest.mock import patch
@@ -54,6 +54,11 @@ def dlpfc():
 def table2(seeds):
     methods = {name: name for name in ("eknn", "esnn", "seknn", "sesnn", "impeller")}
     compare("Impeller's Table 2", dlpfc() | {"slideseq_ovary": section("slideseq_ovary", 5000)}, methods, seeds)
+
+
+def fifth(seeds):
+    """The paper hides one tenth for validation and another for the test."""
+    compare("Impeller, a fifth hidden", dlpfc(), ["impeller"], seeds, held_out=0.2)
 
 
 def table3(seeds):
@@ -161,4 +166,5 @@ def gaegat_ablation(seeds):
 
 
 if __name__ == "__main__":
-    command(__doc__, [table2, table3, table4, figure2, figure3, figure4, gaegat_imputation, gaegat_ablation], repeats=2)
+    studies = [table2, fifth, table3, table4, figure2, figure3, figure4, gaegat_imputation, gaegat_ablation]
+    command(__doc__, studies, repeats=2)

@@ -1,7 +1,6 @@
 """What each part of the two methods adds: the same data is imputed with one part left out at a time."""
 
 from contextlib import nullcontext
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -18,11 +17,11 @@ def zero_weights(training, embedding, head, allowed, has_counts, rng):
     return np.zeros(allowed.shape, dtype=np.float32)
 
 
-def variant(replaced=None, **options):
-    """Some parts have no argument that turns them off, so a name inside the package is `replaced`."""
+def variant(module=None, replaced=None, **options):
+    """Some parts have no argument that turns them off, so names in one of the package's modules are `replaced`."""
 
     def method(adata):
-        with patch(*replaced) if replaced else nullcontext():
+        with patch.multiple(f"scimpeller.{module}", **replaced) if replaced else nullcontext():
             return ours(adata, **options)
 
     return method
@@ -35,10 +34,10 @@ IMPELLER = {
     "no training": variant(**UNTRAINED),
     "no spatial paths": variant(graphs="gene"),
     "no gene paths": variant(graphs="spatial"),
-    "no contact features": variant(("scimpeller._features.feature_map._CONTACT_COMPONENTS", 0)),
+    "no contact features": variant("_features.feature_map", {"_CONTACT_COMPONENTS": 0}),
     "no positions at all": variant(spatial_key=None),
-    "no gene head": variant(("scimpeller._gene_model.fit._regress", zero_slopes)),
-    "no refinement": variant(("scimpeller._gene_model.fit.fit_refinement", zero_weights)),
+    "no gene head": variant("_gene_model.fit", {"_regress": zero_slopes}),
+    "no refinement": variant("_gene_model.fit", {"fit_refinement": zero_weights, "burst_weights": lambda *_: 0}),
 }
 GAEGAT = {
     "everything": variant(method="gaegat"),
@@ -67,9 +66,8 @@ def effects(name, methods, seed):
 def study(name, methods, measures, seeds):
     rows, methods = [], {key: methods[key] for key in chosen(methods)}
     for data in chosen(measures):
-        measure = partial(measures[data], data, methods)
         for seed in seeds:
-            for method, value in measure(seed).items():
+            for method, value in measures[data](data, methods, seed).items():
                 rows.append({"data": data, "measure": measures[data].__name__, "method": method, "value": value})
     report(name, rows, ["data", "measure", "method"])
 
