@@ -34,3 +34,8 @@ def test_smooth_keeps_totals_and_flat_genes(path):
 def test_smooth_is_refused_under_the_papers_objective(tissue):
     with pytest.raises(ValueError, match="smooth"):
         si.tl.impute(tissue, smooth=True, objective="published")
+
+
+def test_flat_genes_stay_flat_beside_strong_bursty_ones(path):
+    result = si.tl.impute(path[0], copy=True)
+    assert result.var["imputed_signal"].iloc[150:].sum() <= 3

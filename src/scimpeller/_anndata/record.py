@@ -21,6 +21,7 @@ from scimpeller._runtime.messages import logger
 
 # In bits a molecule. The raw counts get the best of several blends, which wins this much by chance.
 _WORSE_THAN_RAW = 0.002
+_AFTER_SMOOTHING = "Next: plot one gene against another. This layer is smoothed on purpose, and scores lower for that."
 
 
 def make_record(
@@ -73,7 +74,7 @@ def make_record(
 def log_summary(record: dict[str, Any], hint: str | None = None) -> None:
     logger.info(_summary(record) if hint is None else f"{_summary(record)}\n{hint}")
     scores = record.get("scores")
-    if scores and scores["bits"] < scores["raw_bits"] - _WORSE_THAN_RAW:
+    if scores and not record["params"].get("smooth") and scores["bits"] < scores["raw_bits"] - _WORSE_THAN_RAW:
         logger.warning(
             f"The imputed layer does worse than the raw counts on held-out {record['input']['held_out']} "
             f"({scores['bits']:.3f} bits a molecule against {scores['raw_bits']:.3f}). Use the counts instead, and "
@@ -87,7 +88,8 @@ def _summary(record: dict[str, Any]) -> str:
         return f"{source} This method has no molecule score and leaves no gene flat: see tl.evaluate."
     scores, n_supported = record["scores"], record["scores"]["n_supported"]
     verdict = f"{depth_sentence(record)} {bits_sentence(record)}"
-    return "\n".join([verdict, genes_sentence(scores, n_supported), source, next_step(scores, n_supported)])
+    advice = _AFTER_SMOOTHING if record["params"].get("smooth") else next_step(scores, n_supported)
+    return "\n".join([verdict, genes_sentence(scores, n_supported), source, advice])
 
 
 def writable(value: Any) -> Any:

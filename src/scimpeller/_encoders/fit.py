@@ -11,7 +11,7 @@ from scimpeller._encoders.objectives import Multinomial
 from scimpeller._encoders.training import BATCH_SIZE, TrainingSet, train
 from scimpeller._encoders.vetting import Embedding, whitening
 from scimpeller._features.feature_map import View
-from scimpeller._features.folds import Folds, HeldOutCounts
+from scimpeller._features.folds import Folds
 from scimpeller._features.training_data import TrainingData
 from scimpeller._matrix.split import N_FOLDS
 from scimpeller._runtime.workers import in_rows, run
@@ -62,7 +62,7 @@ def train_encoder(
     """The network, and its held-out loss at each check."""
     parts, (*fold_views, whole_view) = training.parts, training.views
     network = settings.network(whole_view.features.shape[1], whole_view.spatial_graph is not None).to(device)
-    pooling = _decoder_genes(parts, common, whole_view.features)
+    pooling = _decoder_genes(parts, common, np.stack([view.features for view in fold_views]))
     targets = sparse.vstack(run(lambda fold: (fold @ pooling).tocsr(), parts.folds.counts), format="csr")
     total = targets.sum(0, dtype=float) + 0.5
     objective = Multinomial(network.n_outputs, np.log(total / total.sum())).to(device)
@@ -73,17 +73,20 @@ def train_encoder(
 
 
 def _decoder_genes(parts: Folds, common: np.ndarray, features: np.ndarray) -> sparse.csc_array:
-    """Genes x outputs: the most informative genes have an output each, and the other common ones share the last."""
-    whole = HeldOutCounts([parts.train], parts.depth[None], parts.folds.batch, parts.folds.n_batches)
-    mean, matrix = whitening(features[None], whole.depth)
+    """Genes x outputs: the most informative genes have an output each, and the other common ones share the last.
+
+    `features` is folds x cells x features. Those of all folds together would explain each gene by its own noise.
+    """
+    mean, matrix = whitening(features, parts.folds.depth)
+    n_features = features.shape[2]
     total = np.maximum(parts.train.sum(0), 1)
-    explained = np.square(whole.sums(((features - mean) @ matrix)[None])).sum(1) / total
+    explained = np.square(parts.folds.sums((features - mean) @ matrix)).sum(1) / total
     # What the features explain, in nats: the chi-square overstates it for a marker of few cells.
-    information = total * np.log1p(np.maximum(explained - features.shape[1], 0) / total)
+    information = total * np.log1p(np.maximum(explained - n_features, 0) / total)
     genes = np.flatnonzero(common)
     rank = np.argsort(np.argsort(-information[genes], kind="stable"))
     # A gene that the features do not clearly explain is left out, or the network would learn its noise by heart.
-    n_clear = (explained[genes] > features.shape[1] + _CLEARLY * np.sqrt(2 * features.shape[1])).sum()
+    n_clear = (explained[genes] > n_features + _CLEARLY * np.sqrt(2 * n_features)).sum()
     column = np.minimum(rank, np.clip(n_clear, 1, _DECODED_GENES)).astype(np.int32)
     return sparse.csc_array(
         (np.ones(len(genes), np.float32), (genes.astype(np.int32), column)), shape=(len(common), column.max() + 1)

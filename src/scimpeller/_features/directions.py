@@ -37,13 +37,24 @@ def directions_above_noise(
     if mean is not None:
         trend = np.linalg.qr(product(mean, trend))[0]
 
-    def spectrum(matrix: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
-        total = column_squares(lambda rows: matrix[rows] if mean is None else product(mean[rows], matrix), matrix.shape)
-        return *leading_directions(matrix, mean, k, rng), max(float(total.sum()), 1e-20)
+    def spectrum(matrix: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        squares = column_squares(
+            lambda rows: matrix[rows] if mean is None else product(mean[rows], matrix), matrix.shape
+        )
+        return *leading_directions(matrix, mean, k, rng), np.maximum(squares, 1e-20)
 
-    (power, directions, total), (noise, _, noise_total) = run(spectrum, (matrix, scrambled), (most, 8), rng.spawn(2))
-    # The noise that is left for a direction falls with what the directions before it took.
-    edge = _MARGIN * noise[0] * np.clip((total - np.cumsum(power) + power) / noise_total, 0.05, 1)
+    (power, directions, squares), (noise, _, noise_squares) = run(
+        spectrum, (matrix, scrambled), (most, 8), rng.spawn(2)
+    )
+    # The noise that is left for a direction falls with what the directions before it took: from all genes, and from
+    # its own. Otherwise, beside well explained genes, the noise of flat ones would pass for directions.
+    taken = np.square(directions) * power
+    left = squares[:, None] - np.cumsum(taken, axis=1) + taken
+    of_all, of_its_own = (
+        left.sum(0) / noise_squares.sum(),
+        (np.square(directions) * left).sum(0) / (noise_squares @ np.square(directions)),
+    )
+    edge = _MARGIN * noise[0] * np.clip(np.maximum(of_all, of_its_own), 0.05, 1)
     n_real = np.cumprod(power > edge).sum()
     power, directions, edge = power[:n_real], directions[:, :n_real], edge[:n_real]
 
