@@ -1,4 +1,4 @@
-"""Draw the docs' benchmark charts from the tables in results/. Only `trajectory` needs data, and MAGIC."""
+"""Draw the docs' benchmark charts from the tables in results/."""
 
 from pathlib import Path
 
@@ -6,8 +6,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import peers
-from common import RESULTS, command, dense, imputed, load, shares, totals
+from common import RESULTS, command
 
 matplotlib.use("agg")
 plt.rcParams |= {"font.size": 10, "axes.titlesize": 11, "axes.spines.top": False, "axes.spines.right": False}
@@ -35,6 +34,9 @@ NAMES = {
 def table(study, column):
     """Data sets x methods."""
     found = pd.read_csv(RESULTS / f"{study}.csv").pivot(index="data", columns="method", values=column)
+    if study == "molecules":  # here the earlier run's protocol was the same, as its rows for MAGIC show
+        earlier = pd.read_csv(RESULTS / "earlier_run.csv").query("study == @study and measure == @column")
+        found = found.join(earlier.pivot(index="data", columns="method", values="value").add_suffix("*"))
     return found.loc[[name for name in NAMES if name in found.index]].rename(NAMES)
 
 
@@ -53,20 +55,20 @@ def panels(n_columns, height, width=9.5):
     return plt.subplots(1, n_columns, figsize=(width, height), sharey=True, layout="constrained", squeeze=False)[1][0]
 
 
-def save(name, ax, legend=True):
-    if legend:
-        ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
+def save(name, ax):
+    ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=7, frameon=False)
     ax.figure.savefig(PICTURES / f"benchmark_{name}.png", dpi=110)
 
 
 def accuracy(_):
     styles = {"scimpeller": (OURS, "o"), "neighbour average": (SKY, "v"), "MAGIC": (ORANGE, "s")}
-    styles |= {"ALRA": (GREEN, "^"), "raw counts": (GREY, "x")}
+    styles |= {"ALRA": (GREEN, "^"), "scVI*": (PINK, "D"), "STAGATE*": ("black", "P"), "raw counts": (GREY, "x")}
     (left, right), bits = panels(2, 4.8), table("molecules", "bits")
     relative = 100 * bits.div(bits["scimpeller"], axis=0)
     dots(left, relative, styles, "Held-out molecules predicted", "Bits gained, % of scimpeller's (more is better)")
     false = 100 * table("molecules", "false_markers")
     dots(right, false, styles, "False markers", "Decoy genes called markers, % (less is better)")
+    left.figure.supxlabel("* From an earlier run, with another random split.", x=0.99, ha="right", fontsize=8)
     save("accuracy", left)
 
 
@@ -97,24 +99,5 @@ def clusters(_):
     save("clusters", ax)
 
 
-def trajectory(_):
-    adata, genes = load("paul15"), ["Cd34", "Car1"]
-    found = {
-        "Raw counts": dense(adata.X),
-        "scimpeller": imputed(adata).layers["imputed"],
-        "scimpeller, smooth=True": imputed(adata, smooth=True).layers["imputed"],
-        "MAGIC": peers.magic(adata),
-    }
-    axes = plt.subplots(1, 4, figsize=(9.5, 3), layout="constrained")[1]
-    for ax, (title, values) in zip(axes, found.items()):
-        values = np.log1p(shares(values)[:, adata.var_names.get_indexer(genes)] * np.median(totals(adata.X)))
-        for label, cells in adata.obs.groupby("label", observed=True).indices.items():
-            ax.scatter(*values[cells].T, s=3, linewidths=0, label=label)
-        ax.set(title=title, xlabel=genes[0], ylabel=genes[1] if ax is axes[0] else None)
-    options = {"loc": "outside lower center", "ncols": 7, "frameon": False, "markerscale": 4, "fontsize": 8}
-    ax.figure.legend(*ax.get_legend_handles_labels(), **options, handletextpad=0, columnspacing=0.8)
-    save("trajectory", ax, legend=False)
-
-
 if __name__ == "__main__":
-    command(__doc__, [accuracy, reference, spillover, clusters, trajectory], repeats=1)
+    command(__doc__, [accuracy, reference, spillover, clusters], repeats=1)
