@@ -110,7 +110,7 @@ def with_pca(adata):
 
 
 def clusters(seeds):
-    """The number of clusters is not given, and no method is told of the samples."""
+    """The number of clusters is not given. Samples are named only in the row that says so."""
     rows = []
     imputed(si.datasets.cells(n_cells=500), method="gaegat")
     for name in chosen(["pbmc3k", "kang_ifnb", "zeisel", "pbmc_zheng_sorted", "paul15"]):
@@ -120,12 +120,15 @@ def clusters(seeds):
         for seed in seeds:
             sc.tl.leiden(usual, flavor="igraph", n_iterations=2, random_state=seed)
             result, seconds = timed(imputed, adata, method="gaegat", library_key=None, rng=seed)
-            for method, found in (("scGAEGAT", result.obs["imputed_cluster"]), ("PCA and Leiden", usual.obs["leiden"])):
+            results = {"PCA and Leiden": usual.obs["leiden"], "scGAEGAT": result.obs["imputed_cluster"]}
+            if section_key(adata):
+                results["scGAEGAT, samples named"] = imputed(adata, method="gaegat", rng=seed).obs["imputed_cluster"]
+            for method, found in results.items():
                 ari = adjusted_rand_score(adata.obs["label"], found)
                 rows.append({"data": name, "method": method, "ari": ari, "clusters": found.nunique()})
                 rows[-1]["labels"] = adata.obs["label"].nunique()
-            if not seed:
-                rows[-2]["time over Impeller's"] = seconds / timed(imputed, adata, library_key=None)[1]
+                if method == "scGAEGAT":
+                    rows[-1]["time over Impeller's"] = seconds / timed(imputed, adata, library_key=None)[1]
     report("clusters", rows, ["data", "method"], digits=3)
 
 

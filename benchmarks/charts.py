@@ -81,7 +81,6 @@ def reference(_):
 
 def spillover(_):
     styles = {"cleaned and imputed": (OURS, "o"), "imputed": (SKY, "v"), "raw counts": (GREY, "x")}
-    styles |= {"resolVI": (PINK, "s")} if "resolVI" in table("spillover_staged", "bits") else {}
     left, middle, right = panels(3, 2.9)
     for ax, column, title in ((left, "foreign", "Foreign molecules"), (middle, "contact", "False effects of contact")):
         values = table("spillover_staged", column)
@@ -93,7 +92,8 @@ def spillover(_):
 
 
 def clusters(_):
-    (ax,), styles = panels(1, 2.8, 6.5), {"scGAEGAT": (OURS, "o"), "PCA and Leiden": (ORANGE, "s")}
+    (ax,), styles = panels(1, 2.8, 7.5), {"scGAEGAT": (OURS, "o"), "PCA and Leiden": (ORANGE, "s")}
+    styles["scGAEGAT, samples named"] = SKY, "o"
     dots(ax, table("clusters", "ari"), styles, "Agreement with the published labels", "Adjusted Rand index")
     ax.set_xlim(0, 1)
     save("clusters", ax)

@@ -32,10 +32,9 @@ IMPELLER = {
     "everything": variant(),
     "another seed": variant(rng=1),
     "no training": variant(**UNTRAINED),
-    "no spatial paths": variant(graphs="gene"),
+    "no spatial graph": variant(graphs="gene"),
     "no gene paths": variant(graphs="spatial"),
     "no contact features": variant("_features.feature_map", {"_CONTACT_COMPONENTS": 0}),
-    "no positions at all": variant(spatial_key=None),
     "no gene head": variant("_gene_model.fit", {"_regress": zero_slopes}),
     "no refinement": variant("_gene_model.fit", {"fit_refinement": zero_weights, "burst_weights": lambda *_: 0}),
 }
