@@ -7,7 +7,7 @@ from helpers import csc
 from scipy import sparse
 
 import scimpeller as si
-from scimpeller._gene_model import scoring, shares
+from scimpeller._gene_model import scoring, shares, stratum_sums
 from scimpeller._gene_model.faint import burst_weights, is_faint
 from scimpeller._matrix.split import TRAIN
 
@@ -35,7 +35,7 @@ def test_shortcuts_give_the_layer_and_score_of_the_whole_passes(wide, monkeypatc
 
 def test_intercepts_from_a_sample_of_cells_keep_the_genes_totals(wide, monkeypatch):
     adata, model = wide
-    monkeypatch.setattr(shares, "_SUMMED_CELLS", 30)
+    monkeypatch.setattr(stratum_sums, "_SUMMED_CELLS", 30)
     totals = si.tl.impute(adata, model=model, copy=True).layers["imputed"].sum(0)
     observed = adata.X.sum(0).A1
     assert np.median(np.abs(totals - observed)[observed > 20] / observed[observed > 20]) < 0.03

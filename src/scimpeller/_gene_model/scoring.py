@@ -143,9 +143,8 @@ def _tally(
         return logs.T - parts[:, None] * (own_total - base_total)
 
     gains = blends(_FALL_BACKS, model, model_total)
-    fall_back = np.where(may_fall_back & (gains.max(0) > _CONVINCING_NATS), _FALL_BACKS[gains.argmax(0)], 0).astype(
-        np.float32
-    )
+    is_convincing = may_fall_back & (gains.max(0) > _CONVINCING_NATS)
+    fall_back = np.where(is_convincing, _FALL_BACKS[gains.argmax(0)], 0).astype(np.float32)
     model += fall_back[gene] * (own - model)
     model_total += fall_back * (own_total - model_total)
 

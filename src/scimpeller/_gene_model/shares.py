@@ -1,7 +1,7 @@
 """The gene model on all cells: each gene's molecules per unit of depth, before normalising."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,17 @@ from scimpeller._gene_model.model import GeneModel, expression_components
 from scimpeller._gene_model.on_device import refined_shares
 from scimpeller._gene_model.refinement.apply import refine
 from scimpeller._gene_model.refinement.rings import BURST, Rings
+from scimpeller._gene_model.stratum_sums import stratum_sums
 from scimpeller._graphs.partition import stratify
 from scimpeller._matrix.data import Data
-from scimpeller._matrix.operations import batch_sums, drop_unmeasured, measured, unmeasured
 from scimpeller._matrix.split import Split
 from scimpeller._runtime.devices import Resident
-from scimpeller._runtime.products import product
 from scimpeller._runtime.workers import in_rows, run, spans
 
 # Intercepts are fitted in about so many strata of at least so many like cells, found in so many dimensions.
 _STRATA = 32
 _STRATUM_SIZE = 40
 _STRATUM_DIMENSIONS = 12
-# A faint gene's rates are summed over about so many cells of each stratum. Its own counts are far noisier than that.
-_SUMMED_CELLS = 500
 _TILE = 2048, 128  # cells x genes, to stay in the cache
 
 
@@ -126,9 +123,7 @@ def fit_shares(
     """Fit the intercepts to all cells, from all molecules or `without` a split's test share."""
     points = expression_components(embedding, genes.coefficients, _STRATUM_DIMENSIONS)
     stratum = stratify(points, data.batch, _STRATA, _STRATUM_SIZE, np.random.default_rng(0), depth)
-    observed, expected = reduce(
-        np.add, data.counts.by_cells(_sums, genes, embedding, depth, _sampled_depth(depth, stratum), stratum, without)
-    )
+    observed, expected = stratum_sums(data.counts, genes, embedding, depth, stratum, without)
 
     batch_of_stratum = np.zeros(stratum.max() + 1, dtype=int)
     batch_of_stratum[stratum] = data.batch
@@ -160,47 +155,3 @@ def fit_shares(
         resident,
         is_complete,
     )
-
-
-def _sampled_depth(depth: np.ndarray, stratum: np.ndarray) -> np.ndarray:
-    """Zero for most cells of a large stratum. The others stand for its whole depth."""
-    chance = _SUMMED_CELLS * depth / np.maximum(np.bincount(stratum, depth), 1e-9)[stratum]
-    chance[np.bincount(stratum)[stratum] <= 2 * _SUMMED_CELLS] = 1
-    sampled = np.where(np.random.default_rng(0).random(len(depth)) < chance, depth / np.clip(chance, 1e-9, 1), 0)
-    return (sampled * (np.bincount(stratum, depth) / np.maximum(np.bincount(stratum, sampled), 1e-9))[stratum]).astype(
-        np.float32
-    )
-
-
-def _sums(
-    block: sparse.csc_array,
-    cells: slice,
-    head: GeneModel,
-    embedding: np.ndarray,
-    depth: np.ndarray,
-    sampled_depth: np.ndarray,
-    stratum: np.ndarray,
-    without: Split | None,
-) -> np.ndarray:
-    """2 x strata x genes: the molecules, and the head's sums over the measured entries, without intercepts."""
-    block, n_strata = block if without is None else without.test_and_rest(block, cells)[1], stratum.max() + 1
-    sums, missing = np.empty((2, n_strata, block.shape[1])), unmeasured(block)
-    sums[0], sums[1] = (
-        batch_sums(measured(block), stratum[cells], n_strata),
-        np.bincount(stratum[cells], depth[cells], n_strata)[:, None],
-    )
-    has_gaps = np.diff(missing.indptr) > 0
-    varying, faint = head.follows | has_gaps, head.faint & ~has_gaps
-
-    def add_up(genes: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> None:
-        places = stratum[cells][rows], np.arange(len(rows))
-        exposure, points = sparse.csr_array((weight[rows], places), (n_strata, len(rows))), embedding[cells][rows]
-        for span in spans(len(genes), max(2**18 // (len(rows) + 1), 64)):
-            rates = head.rates(points, genes[span])
-            if has_gaps[genes[span]].any():
-                drop_unmeasured(rates, block[:, genes[span]])
-            sums[1][:, genes[span]] = product(exposure, rates)
-
-    add_up(np.flatnonzero(varying & ~faint), depth[cells], np.arange(block.shape[0]))
-    add_up(np.flatnonzero(varying & faint), sampled_depth[cells], np.flatnonzero(sampled_depth[cells]))
-    return sums
