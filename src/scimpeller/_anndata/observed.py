@@ -50,7 +50,9 @@ def _original_place(adata: AnnData, record: dict[str, Any]) -> Source:
 
 def _candidates(adata: AnnData, record: dict[str, Any], original: Source) -> Iterator[tuple[Source, Reader]]:
     """Each place as it is; and then with what may have been done to it undone."""
-    sources = [source for source in (original, *other_sources(adata, original).values()) if source.matrix is not None]
+    # A layer that was cleaned of spillover agrees with the counts in most entries, and is not them.
+    others = [source for source in other_sources(adata, original).values() if not source.is_cleaned]
+    sources = [source for source in (original, *others) if source.matrix is not None]
     was_counts = record["input"]["scale"] == "counts"
     log = None if was_counts or record["input"].get("log_base") else hinted_log(adata, original)
     if log is not None:

@@ -13,6 +13,7 @@ from scimpeller._anndata.graphs import Entries
 from scimpeller._anndata.reading import Reading
 from scimpeller._anndata.record import writable
 from scimpeller._anndata.values import Values
+from scimpeller._features.basis import Basis
 from scimpeller._matrix.operations import measured
 from scimpeller._pipeline.spillover import Spillover, glance_at_spillover
 
@@ -108,12 +109,12 @@ def spillover_summary(record: dict[str, Any], layer: str) -> str:
     )
 
 
-def spillover_hint(adata: AnnData, layer: str | None, reading: Reading, embedding: np.ndarray, seed: int) -> str | None:
+def spillover_hint(adata: AnnData, layer: str | None, reading: Reading, basis: Basis | None, seed: int) -> str | None:
     """What to tell a user who imputed cells in tissue that clearly hold their neighbours' molecules."""
     space, cells = reading.space, reading.values.cells
-    if space is None or not reading.data.has_counts or keys.is_cleaned(adata, layer):
+    if space is None or basis is None or not reading.data.has_counts or keys.is_cleaned(adata, layer):
         return None
-    evidence = glance_at_spillover(reading.data, embedding, space.coordinates[cells], space.library[cells], seed)
+    evidence = glance_at_spillover(reading.data, basis, space.coordinates[cells], space.library[cells], seed)
     if evidence is None or not evidence.found:
         return None
     return (

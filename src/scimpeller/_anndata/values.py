@@ -176,7 +176,7 @@ def other_sources(adata: AnnData, source: Source) -> dict[str, Source]:
     """The other places that may hold observed values, by the argument that names each."""
     var = loaded(adata.var)
     places = {
-        f"layer={name!r}": Source(matrix, var, f"layers[{name!r}]")
+        f"layer={name!r}": Source(matrix, var, f"layers[{name!r}]", None, keys.is_cleaned(adata, name))
         for name, matrix in adata.layers.items()
         if name and not _is_imputed(adata, name)
     }

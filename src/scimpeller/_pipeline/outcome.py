@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from scimpeller._encoders.gaegat.clustering import Clustering
+from scimpeller._features.basis import Basis
 from scimpeller._gene_model.scoring import Scores
 
 
@@ -27,6 +28,7 @@ class Outcome:
     signal: np.ndarray | None = None
     scores: Scores | None = None
     clustering: Clustering | None = None
+    basis: Basis | None = None  # of the default model's features
     seen_before: bool = False  # the model was fitted to these cells, held-out molecules included
     times_deeper: float | None = None  # the depth at which the raw counts would score as well
     notes: dict[str, Any] = field(default_factory=dict)

@@ -45,7 +45,8 @@ def predict(
     }
     distances = graph_across_batches(embedding, cells, model.feature_map.gene_graph, distances)
     deeper = times_deeper(data, seed, shares.molecules, scores)
-    return Outcome(expression, embedding, {}, distances, niche, shares.varies, scores, times_deeper=deeper, notes=notes)
+    outcome = Outcome(expression, embedding, {}, distances, niche, shares.varies, scores, notes=notes)
+    return replace(outcome, times_deeper=deeper, basis=model.feature_map.basis)
 
 
 def predict_expression(

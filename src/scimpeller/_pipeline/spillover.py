@@ -6,7 +6,9 @@ from functools import reduce
 import numpy as np
 from scipy import sparse
 
+from scimpeller._features.basis import Basis
 from scimpeller._features.components import principal_components
+from scimpeller._features.feature_map import project_all
 from scimpeller._features.gene_graph import GeneGraph
 from scimpeller._features.sample import choose_cells
 from scimpeller._graphs.partition import centres, closest
@@ -24,7 +26,7 @@ from scimpeller._spillover.variation import Variation, fit_variation
 
 _TYPE_ROUNDS = 2
 # The quick look after an imputation takes so many cells, after so many have shown that they are no lattice.
-_GLANCE_CELLS = 3000
+_GLANCE_CELLS = 10_000
 _LATTICE_CELLS = 200
 
 
@@ -45,8 +47,9 @@ def fit_spillover(data: Data, around: Surroundings, labels: np.ndarray | None, s
     rng, total = np.random.default_rng(seed), data.total.astype(np.float32)
     sample = np.flatnonzero(choose_cells(data, seed).reference & around.known)
     counts = measured(data.counts.rows(sample))
-    kind = _first_types(data, sample, labels, seed)  # 1. types
-    evidence = weigh_evidence(counts, kind[sample], kind[around.neighbors[sample]], rng)  # 2. evidence
+    kind, *coarser = _first_types(data, sample, labels, seed)  # 1. types
+    tests = [weigh_evidence(counts, group[sample], group[around.neighbors[sample]], rng) for group in (kind, *coarser)]
+    evidence = max(tests, key=lambda test: test.z)  # 2. evidence
     if not evidence.found:
         return Spillover(evidence, exclusive_pairs(counts, shares(_totals(data, kind))))
 
@@ -72,26 +75,30 @@ def fit_spillover(data: Data, around: Surroundings, labels: np.ndarray | None, s
 
 
 def glance_at_spillover(
-    data: Data, embedding: np.ndarray, coordinates: np.ndarray, library: np.ndarray, seed: int
+    data: Data, basis: Basis, coordinates: np.ndarray, library: np.ndarray, seed: int
 ) -> Evidence | None:
-    """The evidence in a few cells, with types from an `embedding` of all. Spots on a lattice have none."""
+    """The evidence in a few cells, or None for spots on a lattice.
+
+    Types come from the cells' own components. An embedding that has seen the neighbours would absorb their spillover.
+    """
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(data.n_cells)[:_GLANCE_CELLS]
     if surroundings(coordinates, library, np.sort(chosen[:_LATTICE_CELLS])).is_lattice:
         return None
     around = surroundings(coordinates, library, np.sort(chosen))
-    if not around.known.any():
+    if not around.known.any() or not basis.n_own:
         return None
-    around, kind = around[around.known], closest(embedding, centres(embedding[chosen], N_TYPES, rng))
+    components = project_all(data, basis)[0][:, : basis.n_own]
+    around, kind = around[around.known], closest(components, centres(components[chosen], N_TYPES, rng))
     return weigh_evidence(measured(data.counts.rows(around.cells)), kind[around.cells], kind[around.neighbors], rng)
 
 
-def _first_types(data: Data, sample: np.ndarray, labels: np.ndarray | None, seed: int) -> np.ndarray:
+def _first_types(data: Data, sample: np.ndarray, labels: np.ndarray | None, seed: int) -> list[np.ndarray]:
+    """The types, and two coarser groupings. A group of contaminated cells can hide the evidence in any one of them."""
     components = principal_components(data, GeneGraph(), seed)
-    if labels is not None:
-        return from_labels(components, labels)
-    group = k_means(components, sample, N_TYPES, seed)
-    return without_mixed_groups(group, _totals(data, group))
+    groups = [k_means(components, sample, number, seed) for number in (N_TYPES, 3 * N_TYPES // 4, N_TYPES // 2)]
+    groups = [without_mixed_groups(group, _totals(data, group)) for group in groups]
+    return groups if labels is None else [from_labels(components, labels), *groups[1:]]
 
 
 def _cleaned_components(data: Data, spillover: Spillover, seed: int) -> np.ndarray:

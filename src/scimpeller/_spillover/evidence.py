@@ -15,8 +15,8 @@ _MARKER_FOLD = 3.0
 _TRIMMED = 0.25
 _SHUFFLES = 24
 _MOST_GENES = 1000  # the best detected are tested
-# Without spillover, a z-score passes this in one run of a thousand.
-_CONVINCING = 3.5
+# Without spillover, the best of three z-scores passes this in under one run of a thousand.
+_CONVINCING = 4.0
 # The weight of each neighbour, nearest first.
 _CLOSENESS = np.pad(1 / np.arange(1, N_NEAR + 1), (0, N_WIDE - N_NEAR))
 

@@ -12,7 +12,9 @@ _N_PAIRS = 3
 
 def exclusive_pairs(counts: sparse.csc_array, profiles: np.ndarray) -> np.ndarray:
     """Pairs x 2 genes: the best markers of two types, taking first those that most cells have both of."""
-    markers = (profiles * np.log((profiles + 1e-9) / (profiles.mean(0) + 1e-9))).argmax(1)
+    typical = np.median(profiles, axis=0) + 1e-9
+    # A strong gene that other types have too is no marker.
+    markers = (profiles * np.log((profiles + 1e-9) / typical) * (typical < _EXCLUSIVE * profiles).clip(1e-3)).argmax(1)
     level = profiles[:, markers] / (profiles[np.arange(len(markers)), markers] + 1e-30)  # types x markers
     has = (counts[:, markers].toarray() >= 2).astype(np.float32)
     together, leak = has.T @ has, np.maximum(level, level.T)

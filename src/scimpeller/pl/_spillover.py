@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
@@ -11,6 +12,7 @@ from scimpeller._anndata import keys
 from scimpeller._anndata.containers import dense_columns
 from scimpeller._anndata.observed import observed_values
 from scimpeller._anndata.results import output_columns
+from scimpeller._anndata.stored import gene_labels, gene_names
 from scimpeller._anndata.values import check_type, locate
 from scimpeller.pl._canvas import BLUE, GREY, RED, Save, at_most, finish, grid, plain_frame
 
@@ -21,6 +23,7 @@ def spillover(
     adata: AnnData,
     *,
     genes: Sequence[str] | None = None,
+    gene_symbols: str | None = None,
     key: str = "own",
     ax: Any = None,
     show: bool | None = None,
@@ -35,6 +38,8 @@ def spillover(
     ----------
     genes
         Two genes that no cell should have both of. By default the pair that most cells had both of.
+    gene_symbols
+        A column of ``var``, such as one of symbols, by which genes are named instead of ``var_names``.
     key
         The ``key_added`` of the cleaning.
     ax
@@ -54,17 +59,20 @@ def spillover(
     if not keys.is_cleaned(adata, key):
         raise KeyError(f"There is no cleaned layer {key!r} here. Run si.pp.remove_spillover first.")
     record = adata.uns[keys.SpilloverKeys(key).record]
-    pair = [*record["marker_pairs"][:1].ravel()] if genes is None else [genes] if isinstance(genes, str) else [*genes]
+    pair = list(record["marker_pairs"][:1].ravel())
+    if genes is not None:
+        pair = list(gene_names(adata, [genes] if isinstance(genes, str) else genes, gene_symbols))
     if len(set(pair)) != 2 or len(pair) != 2:
         raise ValueError(f"genes must name two markers of different cell types, not {pair!r}.")
     source = locate(adata, key, use_raw=False)
     after = dense_columns(source.matrix, output_columns(adata, source, pair))
     before = observed_values(adata, record | {"input": {"scale": "counts"}}, pair)
     axes = grid(1, 3, (3.4, 3.2), ax)[0]
+    x_name, y_name = pd.Series(gene_labels(adata, gene_symbols), adata.var_names)[pair]
     top = np.nanquantile(before, 0.999, axis=0) + 2
     for panel, counts, title in zip(axes, (before, after), ("Observed", "Own")):
         _draw_pair(panel, counts, title)
-        panel.set(xlabel=f"{pair[0]} molecules", ylabel=f"{pair[1]} molecules", xlim=(-1, top[0]), ylim=(-1, top[1]))
+        panel.set(xlabel=f"{x_name} molecules", ylabel=f"{y_name} molecules", xlim=(-1, top[0]), ylim=(-1, top[1]))
     _draw_falloff(axes[2], record)
     for panel in axes:
         plain_frame(panel)

@@ -46,6 +46,9 @@ def remove_spillover(
     the counts, recovering them if they were normalised, and the positions, in two or three dimensions. The arguments
     that are not listed are those of :func:`scimpeller.tl.impute`.
 
+    It is not for spots or beads. It leaves alone what like cells swapped, and it can take a type's truly low
+    expression of another type's marker.
+
     Parameters
     ----------
     labels_key

@@ -239,7 +239,7 @@ def impute_gaegat(
     """Impute and cluster dissociated cells with scGAEGAT: autoencoders around a graph attention network.
 
     Reads and writes what :func:`impute` does, and shares its other arguments, but does not use coordinates. It also
-    writes the clusters to ``obs["imputed_cluster"]``, the graph autoencoder's embedding to
+    writes the clusters to ``obs["imputed_cluster"]``, an embedding from the cell graph to
     ``obsm["X_imputed_graph"]``, the pruned graph with its attention weights to ``obsp["imputed_attention"]``, and
     each round's figures to ``uns["imputed"]["rounds"]``. ``None`` takes the default.
 

@@ -138,7 +138,7 @@ def impute_with(adata: AnnData, options: Options, method: Method) -> AnnData | N
             keep_reads=options.objective == "published",
         )
         outcome, device = or_on_cpu(partial(_estimate, method, options, reading, seed), device)
-        hint = spillover_hint(adata, options.layer, reading, outcome.embedding, seed) if scored else None
+        hint = spillover_hint(adata, options.layer, reading, outcome.basis, seed)
         values = reading.values
         layers = make_layers(values, outcome.expression, 1 + options.uncertainty, columns, lazy)
 
