@@ -95,6 +95,13 @@ def test_each_format_version_still_opens_and_predicts(version):
     assert_same(again.layers["imputed"].sum(1), stored.layers["imputed"].sum(1))
 
 
+def test_a_gaegat_model_of_format_1_embeds_as_it_did():
+    stored = anndata.read_h5ad(FIXTURES / "result_v1.h5ad")
+    cells = anndata.AnnData(stored.X, var=stored.var[[]])
+    si.tl.impute(cells, model=si.load(FIXTURES / "model_v1_gaegat.safetensors"))
+    np.testing.assert_allclose(cells.obsm["X_imputed"], np.load(FIXTURES / "model_v1_gaegat_embedding.npy"), atol=1e-3)
+
+
 def test_a_models_own_cells_are_marked_optimistic(sections, model, tmp_path):
     model.save(tmp_path / "model")
     some = sections[0][:400, ::-1].copy()
