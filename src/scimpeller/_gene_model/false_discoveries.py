@@ -3,7 +3,7 @@
 import numpy as np
 
 # Where most genes have signal, a false discovery rate alone would let most signal-free ones pass too.
-_LARGEST_P = 0.03
+_LARGEST_P = 0.025
 
 
 def discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:

@@ -87,7 +87,7 @@ class Shares:
         if found := self.resident(partial(refined_shares, with_evidence=with_evidence), *by_gene):
             return found
 
-        light = self.light[genes] & (self.light[genes].mean() > 0.5) & (not with_evidence)
+        light = self.light[genes] & (2 * self.light[genes].sum() > len(genes)) & (not with_evidence)
         own_part = self.own_part[genes] * light
         factors = factors * (1 - own_part)
 
